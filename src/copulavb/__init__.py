@@ -1,0 +1,29 @@
+"""Clustering with Gaussian mixtures by copula variational Bayes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from copulavb.estimators.copula import CopulaMixture as CopulaMixture
+    from copulavb.estimators.em import EMMixture as EMMixture
+    from copulavb.estimators.loading import load as load
+    from copulavb.estimators.variational import VariationalMixture as VariationalMixture
+
+# Imported on first use, so that `copulavb --help` loads no numeric library.
+_HOMES = {
+    "CopulaMixture": "estimators.copula",
+    "EMMixture": "estimators.em",
+    "VariationalMixture": "estimators.variational",
+    "load": "estimators.loading",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'copulavb' has no attribute {name!r}")
+    return getattr(import_module(f"copulavb.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,45 @@
+"""The one decorator through which every loop is compiled."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from copulavb.progress import logger
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Log-probabilities can be infinite and cells can be NaN, so "nnan" and "ninf" stay off.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use, as a serial loop that releases the GIL."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # no folder is writable, so each process compiles for itself
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+@cache
+def _announce() -> None:
+    logger.warning("copulavb is compiling its loops for this machine; later runs start faster.")
+
+
+class _Announcer(event.Listener):
+    def on_start(self, compilation: event.Event) -> None:
+        if compilation.data["dispatcher"].py_func.__module__.startswith("copulavb."):
+            _announce()
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

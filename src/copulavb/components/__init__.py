@@ -1,0 +1,1 @@
+"""The components: the pass over rows, conjugate updates and the learned prior."""

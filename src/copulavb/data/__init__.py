@@ -1,0 +1,1 @@
+"""Rows, their scaling, their neighbours, and the threads that visit them."""

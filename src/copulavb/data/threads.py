@@ -1,0 +1,106 @@
+"""One pool of plain threads, shared by every fit in the process.
+
+Sharing it keeps concurrent fits from oversubscribing the cores. Numba's own `prange` is avoided:
+it kills forked children under OpenMP and aborts on concurrent calls under its workqueue.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+import scipy.linalg  # noqa: F401  (loads the BLAS that the controller has to find)
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def _cores() -> int:
+    # joblib and Dask tell each worker process its share of the cores through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return int(share) if share.isdigit() and int(share) > 0 else joblib.cpu_count()
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Threads to use: all cores for None or -1, all but one for -2, and so on."""
+    if n_jobs is None:
+        return _cores()
+    return min(n_jobs, _cores()) if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_cores(), thread_name_prefix="copulavb")
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
+) -> Iterator[Result]:
+    """Yield `function(item)` in the order of `items`, with few results in memory at a time.
+
+    `function` must not call `thread_map`: it would wait for the pool that it is occupying.
+    """
+    threads = thread_count(n_jobs)
+    if threads == 1 or len(items) == 1:
+        yield from map(function, items)
+        return
+    # With the whole pool ours, queued items keep it busy while a result is being consumed.
+    window = 2 * threads if threads == _cores() else threads
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            if len(pending) == window:
+                yield pending.popleft().result()
+            pending.append(_pool().submit(function, item))
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _Hold:
+    """The limit on BLAS is process-wide, so the first fit in sets it and the last out lifts it."""
+
+    lock = threading.Lock()
+    holders = 0
+    limit: Any = None
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, because the pool already runs one call per core."""
+    with _Hold.lock:
+        if _Hold.holders == 0:
+            _Hold.limit = _blas().limit(limits=1)
+        _Hold.holders += 1
+    try:
+        yield
+    finally:
+        with _Hold.lock:
+            _Hold.holders -= 1
+            if _Hold.holders == 0:
+                _Hold.limit.restore_original_limits()
+
+
+def _forget_threads() -> None:
+    """A forked child inherits the pool and the lock, but not the threads behind them."""
+    _pool.cache_clear()
+    _cores.cache_clear()
+    _Hold.lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,1 @@
+"""The public estimators: validation, fitted attributes and saving."""

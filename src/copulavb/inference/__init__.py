@@ -1,0 +1,1 @@
+"""Climbing the bound, and searching for its best optima."""

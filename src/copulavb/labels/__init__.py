@@ -1,0 +1,1 @@
+"""Priors over the labels: independent, graph and field."""
