@@ -1,0 +1,19 @@
+"""Repeating an experiment over seeds, and summing up the repeats."""
+
+from numbers import Integral
+
+import pandas as pd
+from sklearn.utils import check_scalar
+
+
+def seeds(first: int, runs: int) -> range:
+    """The seeds of `runs` repeats."""
+    check_scalar(runs, "runs", Integral, min_val=1)
+    check_scalar(first, "random_state", Integral, min_val=0, max_val=2**32 - runs)
+    return range(first, first + runs)
+
+
+def mean_over_runs(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Each measure's mean, then the standard errors as `<measure>_se` (empty for a single run)."""
+    groups = results.groupby(by, sort=False)
+    return groups.mean().join(groups.sem(), rsuffix="_se").reset_index()
