@@ -1,0 +1,110 @@
+"""What the commands show: results on standard output; progress, warnings and errors beside it."""
+
+import logging
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from copulavb.progress import logger
+from copulavb.wording import printable
+
+_QUIET_SECONDS = 5.0  # between lines of progress, where they cannot overwrite each other
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    """Print one line in which nothing is markup or a control code."""
+    print(printable(text), file=sys.stderr if err else sys.stdout, flush=True)
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a table of literal text, never cut to the terminal's width."""
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(Text(printable(heading)), justify="right")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=10_000)
+    with console.capture() as capture:
+        console.print(table)
+    print(capture.get(), end="", flush=True)
+
+
+class _Progress(logging.Handler):
+    """Shows the library's reports: in place on a terminal, and now and then in a log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.console = Console(stderr=True)
+        self.status = self.console.status("")
+        self.shown = time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            say(record.getMessage(), err=True)
+        elif self.console.is_terminal:
+            self.status.update(Text(printable(record.getMessage())))
+        elif time.monotonic() - self.shown > _QUIET_SECONDS:
+            self.shown = time.monotonic()
+            say(record.getMessage(), err=True)
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """Show progress on standard error during long work. Print no results inside this block."""
+    handler, level = _Progress(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with handler.status:
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def plain_messages() -> Iterator[list[str]]:
+    """Turn warnings and the errors of bad input into one line each. Yields the warnings so far."""
+    seen: list[str] = []
+
+    def show_warning(message: Warning | str, *details: Any) -> None:
+        if str(message) not in seen:
+            seen.append(str(message))
+            say(f"Warning: {message}", err=True)
+
+    # A request to end unwinds like Ctrl-C, so that temporary files are removed.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning  # type: ignore[assignment]
+            yield seen
+    except KeyboardInterrupt:
+        say("Interrupted.", err=True)
+        raise typer.Exit(130) from None
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(141) from None
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        say(f"Error: {_describe(error)}", err=True)
+        raise typer.Exit(1) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
+    if isinstance(error, MemoryError):
+        return f"There is not enough memory. {error}"
+    return " ".join(str(error).splitlines())

@@ -1,0 +1,146 @@
+"""What a table holds besides measurements: positions, links, groups and weights."""
+
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+from scipy import sparse
+
+from copulavb.arrays import Array
+from copulavb.io.cells import is_missing
+from copulavb.io.columns import name_key
+from copulavb.io.scan import Column
+from copulavb.io.source import ReadOptions
+from copulavb.io.table import Table, open_table
+from copulavb.wording import quoted
+
+
+def read_coords(table: Table, columns: Sequence[Column], date_format: str | None) -> Array:
+    """Return positions, (rows, columns). Dates become seconds since 1970 in UTC."""
+    if not holds_dates(columns, date_format):
+        return np.array(_complete(table, columns, "position"))
+    if len(columns) > 1:
+        raise ValueError(
+            "Dates or text in --coords must be a single column: "
+            "seconds cannot be compared with distances."
+        )
+    cells = table.text(columns[0])
+    _refuse_first(cells.map(is_missing), table, columns[0], "is empty; every row needs a position")
+    times = _read_times(cells, columns[0], date_format)
+    _refuse_first(
+        times.isna(),
+        table,
+        columns[0],
+        "is neither a number nor a date like the others. "
+        "Correct it, or give a pattern such as --date-format '%d/%m/%Y %H:%M'",
+    )
+    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()[:, None]
+
+
+def holds_dates(columns: Sequence[Column], date_format: str | None) -> bool:
+    return bool(columns) and (bool(date_format) or any(column.is_text for column in columns))
+
+
+def _read_times(cells: pd.Series, column: Column, date_format: str | None) -> pd.Series:
+    """Parse dates in the one format that fits the most cells; NaT where it does not."""
+
+    def parse(pattern: str) -> pd.Series:
+        return pd.to_datetime(cells, format=pattern, utc=True, errors="coerce")
+
+    if date_format:
+        return parse(date_format)
+    if (standard := parse("ISO8601")).notna().mean() > 0.5:
+        return standard
+    with warnings.catch_warnings(action="ignore"):  # pandas warns if it cannot honour dayfirst
+        guesses = {guess_datetime_format(cells.iloc[0], dayfirst=first) for first in (False, True)}
+    patterns = [guess for guess in guesses if guess and not guess.startswith("%Y-%d")]
+    readings = [parse(pattern) for pattern in sorted(patterns) or ("%H:%M:%S", "%H:%M")]
+    best = max(readings, key=lambda times: times.count())
+    if any(times.notna().all() and not times.equals(best) for times in readings):
+        day_first, month_first = sorted(patterns)
+        raise ValueError(
+            f"The dates in column {quoted(column.name)}, such as {quoted(cells.iloc[0])}, could "
+            f"have the day or the month first. Give --date-format '{day_first}' or '{month_first}'."
+        )
+    return best
+
+
+def read_groups(table: Table, column: Column) -> Array:
+    """Return each row's group, as the number or the text in its cell."""
+    if not column.words and not column.fault and max(-column.lowest, column.highest) < 2**53:
+        return np.array(_complete(table, [column], "group")[:, 0])
+    cells = table.text(column).map(lambda cell: unicodedata.normalize("NFC", cell))
+    _refuse_first(cells == "", table, column, "is empty; every row needs a group")
+    spellings: dict[str, str] = {}
+    for name in cells.unique():
+        if (other := spellings.setdefault(name_key(name), name)) != name:
+            warnings.warn(f"{quoted(other)} and {quoted(name)} count as two groups.", stacklevel=2)
+            break
+    return cells.to_numpy()
+
+
+def read_weights(table: Table, column: Column) -> Array:
+    weights = _complete(table, [column], "weight")[:, 0]
+    if column.lowest < 0:
+        _refuse_first(weights < 0, table, column, "is a negative weight")
+    return weights
+
+
+def read_edges(path: Path, table: Table, first_row: int | None) -> sparse.csr_array:
+    """Read a graph from a table of two row numbers and, optionally, a weight for each edge."""
+    if table.has_gaps:
+        raise ValueError(
+            "The table has empty rows among its data, so the row numbers in --edges are "
+            "ambiguous. Remove those rows, or fill them with NA."
+        )
+    try:
+        with open_table(path, ReadOptions()) as edges:
+            columns = [c for c in edges.columns if c.heading.strip() and (c.numbers or c.words)]
+            if len(columns) not in (2, 3):
+                raise ValueError(
+                    f"It has {len(columns)} columns, not two row numbers and an optional weight."
+                )
+            ends = _complete(edges, columns[:2], "number")
+            weights = read_weights(edges, columns[2]) if columns[2:] else np.ones(len(ends))
+            first = _first_row(ends, table.n_rows) if first_row is None else first_row
+            last = first + table.n_rows - 1
+            for column, rows in zip(columns, ends.T, strict=False):
+                wrong = (rows < first) | (rows > last) | (rows % 1 != 0)
+                _refuse_first(wrong, edges, column, f"is not a row number from {first} to {last}")
+    except ValueError as error:
+        raise ValueError(f"In the edges file {path}: {error}") from None
+    # An edge that is listed again, or in both directions, is still one edge.
+    low, high = (np.sort(ends, axis=1) - first).astype(np.int64).T
+    once = pd.Series(weights).groupby([low, high]).max()
+    pairs = tuple(once.index.get_level_values(level) for level in (0, 1))
+    graph = sparse.csr_array((once.to_numpy(), pairs), shape=(table.n_rows, table.n_rows))
+    return graph.maximum(graph.T)
+
+
+def _first_row(ends: Array, n_rows: int) -> int:
+    if ends.min() <= 0 or ends.max() >= n_rows:
+        return int(ends.min() > 0)
+    raise ValueError(
+        "Its row numbers could count from 0 or from 1. Give --edges-from 0 or --edges-from 1."
+    )
+
+
+def _complete(table: Table, columns: Sequence[Column], what: str) -> Array:
+    values = table.numbers(columns)
+    for column, cells in zip(columns, values.T, strict=True):
+        if column.numbers < table.n_rows:
+            _refuse_first(np.isnan(cells), table, column, f"is empty; every row needs a {what}")
+    return values
+
+
+def _refuse_first(wrong: Array, table: Table, column: Column, complaint: str) -> None:
+    if wrong.any():
+        cells, first = table.text(column), np.argmax(wrong)
+        raise ValueError(
+            f"Row {cells.index[first]}, column {quoted(column.name)}: "
+            f"{quoted(cells.iloc[first])} {complaint}."
+        )

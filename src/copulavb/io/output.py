@@ -1,0 +1,95 @@
+"""Writing the user's rows back, each with its results, a block at a time."""
+
+import csv
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+import pandas as pd
+
+from copulavb.arrays import Array
+from copulavb.extras import require
+from copulavb.io.columns import name_key
+from copulavb.io.source import as_text, is_numeric
+
+RESULT_NAMES = ("cluster", "probability", "outlier")
+
+# A spreadsheet runs a cell that begins with one of =+-@, unless it is a number or mere dashes.
+_SUSPECT = re.compile(r"\0[\s\0]*?(?:[=@]|[+-](?!(?:[\d.,' \xa0]*(?:[eE][+-]?\d+)?%?|-+)\s*\0))")
+
+# Takes a block of the input, the input's columns that were read as numbers, and the results.
+WriteBlock = Callable[[pd.DataFrame, Mapping[int, Array], Sequence[Array]], None]
+
+
+def result_names(header: Sequence[str]) -> list[str]:
+    """Return names for the new columns, numbered if the table already has one of them."""
+    taken = set(map(name_key, header))
+    options = ([name + (f"_{n}" if n > 1 else "") for name in RESULT_NAMES] for n in count(1))
+    return next(names for names in options if taken.isdisjoint(map(name_key, names)))
+
+
+def defuse(cells: Sequence[str]) -> Sequence[str]:
+    """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
+    if not _SUSPECT.search("\0" + "\0".join(cells) + "\0"):
+        return cells
+    return ["'" + c if _SUSPECT.match("\0" + c.replace("\0", "") + "\0") else c for c in cells]
+
+
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    """Raise if an output is one of the inputs under any name, standard input included."""
+    read = [os.fstat(0) if str(p) == "-" else p.stat() for p in inputs if p and _is_there(p)]
+    for path in outputs:
+        if path.exists() and any(os.path.samestat(path.stat(), status) for status in read):
+            raise ValueError(f"Writing {path} would overwrite the input. Choose another --out.")
+
+
+def _is_there(path: Path) -> bool:
+    return str(path) == "-" or path.exists()
+
+
+@contextmanager
+def row_writer(path: Path, header: Sequence[str]) -> Iterator[WriteBlock]:
+    """Write Parquet or CSV, as `path` ends."""
+    with ExitStack() as stack:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            yield _parquet_writer(path, header, stack)
+        else:
+            file = stack.enter_context(path.open("w", encoding="utf-8", newline=""))
+            yield csv_writer(file, header)
+
+
+def csv_writer(file: IO[str], header: Sequence[str]) -> WriteBlock:
+    writer = csv.writer(file)
+    writer.writerow(defuse([*header, *result_names(header)]))
+
+    def write(cells: pd.DataFrame, _: Mapping[int, Array], results: Sequence[Array]) -> None:
+        texts = [(as_text(column).tolist(), is_numeric(column)) for _, column in cells.items()]
+        columns = [text if numeric else defuse(text) for text, numeric in texts]
+        labels, probability, outlier = results
+        added = labels.tolist(), probability.round(6).tolist(), outlier.tolist()
+        writer.writerows(zip(*columns, *added, strict=True))
+
+    return write
+
+
+def _parquet_writer(path: Path, header: Sequence[str], stack: ExitStack) -> WriteBlock:
+    arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
+    names = [*header, *result_names(header)]
+    writer = None
+
+    def write(cells: pd.DataFrame, numbers: Mapping[int, Array], results: Sequence[Array]) -> None:
+        nonlocal writer
+        columns = [
+            numbers[j] if j in numbers and not is_numeric(column) else column
+            for j, column in cells.items()
+        ]
+        arrays = [arrow.array(column, from_pandas=True) for column in [*columns, *results]]
+        table = arrow.Table.from_arrays(arrays, names=names)
+        writer = writer or stack.enter_context(parquet.ParquetWriter(path, table.schema))
+        writer.write_table(table)
+
+    return write
