@@ -1,0 +1,73 @@
+"""The learned prior (4): raise the bound over b0, C and nu0, with the summary held fixed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from copulavb.arrays import Array
+from copulavb.components.family import Family, diagonal
+from copulavb.components.posterior import Posterior, Prior, data_scatter, wishart_evidence
+from copulavb.components.summary import Summary
+
+LEAST_B0, MOST_NU0 = 1e-14, 1e6
+# Multiples of the present nu0 to try. Repeated calls home in on the best.
+_NU0_STEPS = np.exp([0, -0.04, 0.04, -0.15, 0.15, -0.5, 0.5, -1.2, 1.2, -3, 3, -6, 6, -10, 14])
+
+
+def first_posterior(family: Family, summary: Summary, a0: float = 1.0) -> Posterior:
+    """The posterior of a start, under a prior learned from that start."""
+    within = family.pool(diagonal(summary.scatter)).sum(0)
+    C = _floored(family, within / family.pool_counts(summary.count).sum(0)[:, None])
+    prior = Prior(a0, 1e-3 * min(float(C.min()), 1.0), family.blocks[1] + 2.0, C)
+    return learn_prior(Posterior(family, prior, summary))
+
+
+def learn_prior(q: Posterior) -> Posterior:
+    """One round of (4). Returns `q` itself unless the bound rises."""
+    b0, C = _best_b0(q), _best_scale(q)
+    nu0 = _best_nu0(q, b0, C)
+    # The three were improved one at a time, so together they can overshoot.
+    for prior in (Prior(q.prior.a0, b0, nu0, C), replace(q.prior, b0=b0, C=np.sqrt(C * q.prior.C))):
+        candidate = Posterior(q.family, prior, q.summary)
+        if candidate.component_bound > q.component_bound:
+            return candidate
+    return q
+
+
+def _floored(family: Family, C: Array) -> Array:
+    """Nothing is tighter than the rounding noise, which bounds the fit on dependent columns."""
+    noise = family.noise.reshape(family.blocks)
+    return np.maximum(C, noise if C.size == noise.size else noise.mean())
+
+
+def _best_b0(q: Posterior) -> float:
+    whitened = q.whitener @ q.m.reshape(q.K, *q.family.blocks, 1)
+    distances = (q.nu * (whitened**2).sum((2, 3))).sum()
+    informed = q.D * (q.summary.mass / q.b).sum()
+    return float(max(informed / max(distances, informed, 1e-300), LEAST_B0))
+
+
+def _best_scale(q: Posterior) -> Array:
+    """A step towards the fixed point 1/C = mean E Lambda_dd of (4).
+
+    That update hardly moves when nu0 is large, because E Lambda is then mostly 1/C itself. With
+    g the share of Psi_dd that the data supply, the same fixed point is sum nu g = sum n, whose
+    update moves when nu0 is large and not when it is small. Their product takes the whole step.
+    """
+    prior, nu = q.prior, q.nu[..., None]
+    from_prior = prior.nu0 * prior.C * (q.whitener**2).sum(2)  # 1 - g
+    plain = prior.nu0 / (nu * from_prior).mean(0)
+    from_data = (nu * (1 - from_prior)).sum(0) / np.maximum((nu - prior.nu0).sum(0), 1e-300)
+    return _floored(q.family, prior.C * plain * from_data)
+
+
+def _best_nu0(q: Posterior, b0: float, C: Array) -> float:
+    """Search (3) over nu0. In the basis where C = I, log|Psi| is sum log(nu0 + eigenvalues)."""
+    d = q.family.blocks[1]
+    root = np.sqrt(C)
+    scatter = data_scatter(q.family, b0, q.summary) / (root[..., None] * root[..., None, :])
+    eigenvalues = np.maximum(scatter[..., 0] if d == 1 else np.linalg.eigvalsh(scatter), 0)
+    nu0 = (q.prior.nu0 * _NU0_STEPS).clip(d + 1, MOST_NU0)[:, None, None]
+    log_det = np.log(nu0[..., None] + eigenvalues).sum(-1)
+    bounds = wishart_evidence(nu0, nu0 + q.nu - q.prior.nu0, d * np.log(nu0), log_det, d)
+    return float(nu0.flat[bounds.sum((1, 2)).argmax()])

@@ -1,0 +1,167 @@
+"""The pass over the rows, as the rest of the package calls it."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from copulavb.arrays import Array
+from copulavb.components.family import Family, diagonal, outer
+from copulavb.components.kernels import sweep
+from copulavb.components.summary import Summary
+from copulavb.data.rows import Chunk, Rows, frozen
+from copulavb.data.scaling import Scaling
+
+# Past this many columns monomials fall out of cache, and past this tightness, (distance from
+# the origin / standard deviation)^2, they lose more than six digits.
+EXPANDED_COLUMNS = 24
+EXPANDED_TIGHTNESS = 1e6
+_NO_WEIGHTS, _NO_PRIOR, _NO_LOGITS = frozen(np.empty(0)), frozen(np.empty((0, 0))), np.empty((0, 0))
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The ingredients of (2). With q = |W_k (z - m_k)|^2 + spread_k, a Gaussian's logit is
+
+    log_weights_k + log_shares[0] + log_norm_k - q / 2.
+    """
+
+    family: Family
+    log_weights: Array  # (K,)
+    log_norm: Array  # (K,): (E log|Lambda| - D log 2pi) / 2
+    means: Array  # (K, D)
+    whitener: Array  # (K, B, d, d)
+    spread: Array  # (K,)
+    df: Array  # (K,)
+    log_shares: tuple[float, float] = (0.0, 0.0)  # of rows in the components, and outliers
+
+    @cached_property
+    def precision(self) -> Array:
+        return self.whitener.mT @ self.whitener
+
+    @cached_property
+    def expanded(self) -> bool:
+        tightness = diagonal(self.precision).sum((1, 2)) * (self.means**2).sum(1)
+        return self.family.blocks[1] <= EXPANDED_COLUMNS and bool(
+            tightness.max() < EXPANDED_TIGHTNESS
+        )
+
+    @property
+    def cost(self) -> int:
+        """Roughly the nanoseconds that a row takes."""
+        return len(self.means) * (4 + self.whitener[0].size // 6)
+
+    def offset(self, weighted: bool) -> Array:
+        """(K + 1,): the constant in each logit, the background's last."""
+        offset = np.empty(len(self.means) + 1)
+        offset[:-1] = self.log_norm + self.log_weights if weighted else self.log_norm
+        offset[:-1] += self.log_shares[0]
+        offset[-1] = self.log_shares[1]
+        return offset
+
+
+class _Moments(NamedTuple):
+    """Sums about the means in `Terms`. Every chunk uses those same means, so chunks just add."""
+
+    evidence: Array
+    count: Array
+    mass: Array
+    first: Array
+    second: Array
+
+
+def _sweep(
+    X: Array,
+    weights: Array,
+    log_prior: Array,
+    scaling: Scaling,
+    terms: Terms,
+    offset: Array,
+    logits: Array,
+) -> _Moments:
+    K, D = terms.means.shape
+    shape = (K, D, terms.family.blocks[1])
+    sums = np.zeros(K + 1), np.zeros(K), np.zeros((K, D)), np.zeros(shape)
+    evidence = sweep(
+        *(X, weights, log_prior, scaling.columns, scaling.centre, scaling.scale),
+        *(offset, terms.means, terms.whitener.reshape(shape), terms.precision.reshape(shape)),
+        *(terms.spread, terms.df, terms.family.boxes, terms.expanded, *sums, logits),
+    )
+    return _Moments(np.array(evidence), *sums)
+
+
+def _by_pattern(X: Array) -> Array:
+    """An order that puts complete rows first and rows with the same missing cells together."""
+    return np.argsort(np.isnan(X) @ np.log(np.arange(X.shape[1]) + np.pi), kind="stable")
+
+
+def _chunk_moments(
+    scaling: Scaling, terms: Terms, offset: Array, log_prior: Array | None, chunk: Chunk
+) -> _Moments:
+    X = chunk.X
+    weights = _NO_WEIGHTS if chunk.weights is None else chunk.weights
+    prior = _NO_PRIOR if log_prior is None else frozen(log_prior[chunk.span])
+    if not chunk.complete:
+        order = _by_pattern(X)
+        X, weights, prior = (frozen(a[order]) if len(a) else a for a in (X, weights, prior))
+    return _sweep(X, weights, prior, scaling, terms, offset, _NO_LOGITS)
+
+
+def _add(left: _Moments, right: _Moments) -> _Moments:
+    return _Moments(*map(np.add, left, right))
+
+
+def summarise(rows: Rows, terms: Terms, log_prior: Array | None = None) -> Summary:
+    """One pass: responsibilities by (2), reduced to a summary.
+
+    `log_prior`, (N, K), gives each row its own normalised log label probabilities in place of
+    the mixture's weights.
+    """
+    family = terms.family
+    offset = terms.offset(weighted=log_prior is None)
+    visit = partial(_chunk_moments, rows.scaling, terms, offset, log_prior)
+    evidence, count, mass, first, second = rows.reduce(visit, _add, terms.cost)
+
+    second = second.reshape(terms.whitener.shape)
+    second = np.where(np.tri(family.blocks[1], dtype=bool), second, second.mT)
+    # logsumexp = sum_k r_k logit_k + H. Taking away the part of the logits that involves the
+    # parameters leaves the local part, with no logarithm per responsibility.
+    distances = np.vdot(terms.precision, second) + mass @ terms.spread
+    local = evidence - count @ offset + distances / 2
+
+    shift = first / np.maximum(mass, 1e-300)[:, None]
+    variances = diagonal(second)
+    variances *= 1 + 1e-13  # outweighs rounding errors, so the scatter stays definite
+    variances += mass[:, None, None] * family.noise.reshape(family.blocks)
+    second -= mass[:, None, None, None] * outer(shift, family.blocks)
+    mean = terms.means + shift
+    return Summary(count[:-1], mass, mean, second, float(count[-1]), float(local), float(evidence))
+
+
+def logits(X: Array, scaling: Scaling, terms: Terms, weighted: bool = True) -> Array:
+    """The logits of one chunk of rows, (n, K + 1), with the background's last."""
+    out = np.empty((len(X), len(terms.means) + 1))
+    offset = terms.offset(weighted)
+    if not np.isnan(X).any():
+        _sweep(X, _NO_WEIGHTS, _NO_PRIOR, scaling, terms, offset, out)
+        return out
+    order = _by_pattern(X)
+    _sweep(frozen(X[order]), _NO_WEIGHTS, _NO_PRIOR, scaling, terms, offset, out)
+    out[order] = out.copy()
+    # A wholly empty row has density 1 under every component, which (2) only approaches.
+    empty = np.isnan(X[:, scaling.columns]).all(1)
+    out[empty, :-1] = offset[:-1] - terms.log_norm
+    return out
+
+
+def log_densities(rows: Rows, terms: Terms) -> Array:
+    """l_nk of (2) for all rows, (N, K), where any row may be an outlier whatever its label."""
+
+    def visit(chunk: Chunk) -> Array:
+        both = logits(chunk.X, rows.scaling, terms, weighted=False)
+        if terms.family.has_background:
+            return np.logaddexp(both[:, :-1], both[:, -1:])
+        return both[:, :-1]
+
+    return rows.collect(visit, terms.cost)

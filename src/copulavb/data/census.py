@@ -1,0 +1,75 @@
+"""One look at every row: is the table usable, and what range does each column cover?"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from copulavb.arrays import Array
+from copulavb.compiling import kernel
+from copulavb.data.rows import Chunk, Rows, frozen
+
+
+class Census(NamedTuple):
+    """Rows of weight zero are not counted."""
+
+    rows: int
+    weight: float
+    missing: int  # cells
+    observed: Array  # (D,): the weight of the rows that have a value
+    low: Array
+    high: Array
+
+
+@kernel
+def _tally(X: Array, weights: Array, observed: Array, low: Array, high: Array) -> int:
+    missing = 0
+    for n in range(len(X)):
+        for d in range(X.shape[1]):
+            x = X[n, d]
+            if x != x:
+                missing += 1
+            elif weights[n] > 0 or abs(x) == np.inf:
+                observed[d] += weights[n]
+                low[d] = min(low[d], x)
+                high[d] = max(high[d], x)
+    return missing
+
+
+def column_name(column: int, names: Sequence[str] | None) -> str:
+    return f"column {column}" if names is None else f"column {column} ({names[column]!r})"
+
+
+def refuse_infinite(chunk: Chunk, names: Sequence[str] | None) -> None:
+    infinite = np.isinf(chunk.X)
+    if infinite.any():
+        row, column = np.argwhere(infinite)[0]
+        raise ValueError(
+            f"X is infinite at row {chunk.start + row}, {column_name(column, names)}, counting "
+            "from 0. Correct the value, or make it NaN to treat it as missing."
+        )
+
+
+def take_census(rows: Rows, names: Sequence[str] | None) -> Census:
+    """Count the rows, and refuse infinite cells and impossible weights."""
+
+    def visit(chunk: Chunk) -> Census:
+        N, D = chunk.X.shape
+        weights = frozen(np.ones(N)) if chunk.weights is None else chunk.weights
+        for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
+            raise ValueError(
+                f"sample_weight is {weights[row]} at row {chunk.start + row}. Weights are row "
+                "counts, so they must be finite and not negative."
+            )
+        observed, low, high = np.zeros(D), np.full(D, np.inf), np.full(D, -np.inf)
+        missing = _tally(chunk.X, weights, observed, low, high)
+        if -np.inf in low or np.inf in high:
+            refuse_infinite(chunk, names)
+        return Census(int(np.count_nonzero(weights)), weights.sum(), missing, observed, low, high)
+
+    return rows.reduce(visit, _combine, 3 * rows.X.shape[1])
+
+
+def _combine(a: Census, b: Census) -> Census:
+    totals = a.rows + b.rows, a.weight + b.weight, a.missing + b.missing, a.observed + b.observed
+    return Census(*totals, np.minimum(a.low, b.low), np.maximum(a.high, b.high))

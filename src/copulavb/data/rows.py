@@ -1,0 +1,92 @@
+"""A table's rows, visited chunk by chunk on threads."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from copulavb.arrays import Array
+from copulavb.data.scaling import Scaling
+from copulavb.data.threads import thread_map
+
+Result = TypeVar("Result")
+
+# A chunk should outlast the cost of handing it to a thread, yet leave Ctrl-C responsive.
+SHORTEST_NS, LONGEST_NS = 600_000, 20_000_000
+MOST_CELLS = 1 << 20
+
+
+def frozen(values: Array) -> Array:
+    """A read-only, C-ordered float64 view or copy: the one type that the kernels compile for."""
+    view = np.ascontiguousarray(values, dtype=np.float64).view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+class Chunk(NamedTuple):
+    X: Array
+    weights: Array | None
+    start: int  # the row number of X[0] in the whole table
+    complete: bool  # whether the table is known to have no missing cell
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + len(self.X))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows in the user's units. X is never copied whole, so it may be a memory map."""
+
+    X: Any
+    scaling: Scaling
+    weights: Any = None
+    n_jobs: int | None = None
+    complete: bool = False
+    # -sum over observed cells of log scale, which turns a bound in scaled units into the user's
+    log_jacobian: float = 0.0
+    start: int = 0  # where these rows begin, if they are one part of a larger table
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def take(self, index: Array) -> Self:
+        weights = None if self.weights is None else self.weights[index]
+        return replace(self, X=self.X[index], weights=weights)
+
+    def reduce(
+        self,
+        visit: Callable[[Chunk], Result],
+        combine: Callable[[Result, Result], Result],
+        cost: int,
+    ) -> Result:
+        """Combine `visit(chunk)` in row order. `cost` is roughly nanoseconds per row."""
+        return reduce(combine, self._map(visit, cost))
+
+    def collect(self, visit: Callable[[Chunk], Array], cost: int) -> Array:
+        """Join the results of a `visit` that returns one entry per row."""
+        parts = self._map(visit, cost)
+        first = next(parts)
+        out = np.empty((len(self), *first.shape[1:]), first.dtype)
+        end = len(first)
+        out[:end] = first
+        for part in parts:
+            out[end : end + len(part)] = part
+            end += len(part)
+        return out
+
+    def _map(self, visit: Callable[[Chunk], Result], cost: int) -> Iterator[Result]:
+        # The cuts depend on the work alone, so no sum depends on the number of threads.
+        N = len(self)
+        duration = min(max(N * cost // 16, SHORTEST_NS), LONGEST_NS)
+        size = max(min(duration // cost, MOST_CELLS // max(self.X.shape[1], cost // 8)), 256)
+        size = -(-N // max(round(N / size), 1))
+
+        def run(start: int) -> Result:
+            span = slice(start, start + size)
+            weights = None if self.weights is None else frozen(self.weights[span])
+            return visit(Chunk(frozen(self.X[span]), weights, self.start + start, self.complete))
+
+        return thread_map(run, range(0, max(N, 1), max(size, 1)), self.n_jobs)

@@ -1,0 +1,63 @@
+"""The rows on which starts and moves are tried: a small table whole, or a weighted sample."""
+
+from functools import partial
+
+import numpy as np
+from scipy.cluster.vq import vq
+
+from copulavb.arrays import Array
+from copulavb.data.census import Census
+from copulavb.data.rows import Chunk, Rows
+
+WHOLE_UP_TO = 20_000
+SAMPLE_ROWS = 10_000
+POOL_ROWS = 80_000  # the sample is chosen from this many rows, drawn evenly
+_GOLDEN = (np.sqrt(5) - 1) / 2
+
+
+def distinct(X: Array, weights: Array) -> tuple[Array, Array]:
+    """Distinct rows in sorted order, so that neither row order nor repetition can matter."""
+    keep = (weights > 0) & ~np.isnan(X).all(1)
+    X, weights = X[keep], weights[keep]
+    keys = np.where(np.isnan(X), np.inf, X)
+    order = np.argsort(keys[:, 0])
+    if (keys[order[1:], 0] == keys[order[:-1], 0]).any():
+        order = np.lexsort(keys.T[::-1])
+    keys = keys[order]
+    first = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]).any(1)))
+    return X[order[first]], np.add.reduceat(weights[order], first)
+
+
+def draw_pool(rows: Rows, census: Census, rng: np.random.Generator) -> tuple[Array, Array]:
+    """All rows if they are few, or else about POOL_ROWS, weighted to stand for the table."""
+    rate = np.inf if census.rows <= POOL_ROWS else POOL_ROWS / census.weight
+    parts = rows.reduce(partial(_draw, rate, rng.random()), list.__add__, 10)
+    X, weights = map(np.concatenate, zip(*parts, strict=True))
+    return X, weights
+
+
+def _draw(rate: float, phase: float, chunk: Chunk) -> list[tuple[Array, Array]]:
+    weights = np.ones(len(chunk.X)) if chunk.weights is None else chunk.weights
+    if rate == np.inf:
+        return [(chunk.X[weights > 0], weights[weights > 0])]
+    # A row's lot depends on its number alone, so the draw is the same for any chunking.
+    lot = np.arange(chunk.start, chunk.start + len(weights)) * _GOLDEN + phase
+    drawn = np.flatnonzero(lot - np.floor(lot) < rate * weights)
+    return [(chunk.X[drawn], np.maximum(weights[drawn], 1 / rate))]
+
+
+def thin(Z: Array, weights: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Choose about `size` scaled rows, favouring rare and remote ones. Returns indices, weights.
+
+    Rows are binned around random centres. Half the sample is drawn evenly and half by squared
+    distance from the nearest centre, which finds a cluster too rare to have a centre of its own.
+    """
+    share = weights / weights.sum()
+    _, distance = vq(Z, Z[rng.choice(len(Z), 32, p=share)], check_finite=False)
+    remote = np.minimum(distance, 30 * np.median(distance) + 1e-12) ** 2
+    chance = size * share * (1 + remote / max(share @ remote, 1e-300)) / 2
+    drawn = np.flatnonzero(rng.random(len(Z)) < chance)
+    kept = weights[drawn] / np.minimum(chance[drawn], 1)
+    # The bound reads weights as counts. Scaled to the sample's effective size, they claim no
+    # more evidence than the sample holds, so that its noise is not taken for structure.
+    return drawn, kept * min(kept.sum() / (kept @ kept), 1)

@@ -1,0 +1,41 @@
+"""A fitted mixture as plain records: all that prediction needs, and all that is saved."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from copulavb.arrays import Array
+from copulavb.components.family import Family
+from copulavb.components.likelihood import PointEstimate
+from copulavb.components.posterior import Posterior, Prior
+from copulavb.components.summary import Summary
+from copulavb.data.scaling import Scaling
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One optimum. Its parameters follow from the summary, by (1) or, without a prior, by EM."""
+
+    weight: float
+    summary: Summary
+    prior: Prior | None
+
+
+@dataclass(frozen=True)
+class Model:
+    scaling: Scaling
+    constants: Array  # (n_features,): the value of each column that the scaling leaves out
+    family: Family
+    boxes: Array  # the background against which outliers are flagged, even if the fit had none
+    branches: tuple[Branch, ...]  # aligned, the best first
+    converged: bool
+    trace: Array  # the objective after each pass, in the user's units
+    bound_by_k: dict[int, float] = field(default_factory=dict)
+
+    @cached_property
+    def states(self) -> list[Posterior | PointEstimate]:
+        return [
+            PointEstimate(self.family, branch.summary)
+            if branch.prior is None
+            else Posterior(self.family, branch.prior, branch.summary)
+            for branch in self.branches
+        ]

@@ -1,0 +1,92 @@
+"""Checks on parameters and input, whose messages name the value at fault."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import validate_data
+
+from copulavb.data.rows import Rows
+from copulavb.data.scaling import unscaled
+
+
+def check_option(name: str, value: Any, options: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+
+
+def check_number(
+    name: str,
+    value: Any,
+    least: float,
+    *,
+    whole: bool = False,
+    exclusive: bool = False,
+    auto: bool = False,
+) -> None:
+    """Refuse anything but a number from `least` up, or "auto" where that is allowed."""
+    if auto and isinstance(value, str) and value == "auto":
+        return
+    number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (number and (value > least if exclusive else value >= least)):
+        kind = "a whole number" if whole else "a number"
+        limit = f"above {least:g}" if exclusive else f"of at least {least:g}"
+        either = "'auto' or " if auto else ""
+        raise ValueError(f"{name} must be {either}{kind} {limit}, not {value!r}.")
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**32, dtype=np.uint32))
+    if not (random_state is None or isinstance(random_state, np.random.Generator)):
+        check_number("random_state", random_state, 0, whole=True)
+    return np.random.default_rng(random_state)
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def as_rows(estimator: Any, X: Any, sample_weight: Any = None, *, reset: bool) -> Rows:
+    """Unscaled rows of X. An array of numbers is not copied, whatever its type and order."""
+    if is_dask(X):
+        from copulavb.data.dask_rows import DaskRows, as_dask_arrays
+
+        header = X._meta if hasattr(X, "columns") else None
+        if header is not None:
+            _refuse_text(header)
+        X, weights = as_dask_arrays(X, sample_weight)
+        header = np.empty((1, X.shape[1])) if header is None else header
+        validate_data(estimator, header, reset=reset, skip_check_array=True)
+        return DaskRows(X, unscaled(X.shape[1]), weights, estimator.n_jobs)
+
+    _refuse_text(X)
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(float).filled(np.nan)
+    numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
+    dtype = None if numeric else [np.float64, np.float32]
+    X = validate_data(estimator, X, reset=reset, dtype=dtype, ensure_all_finite=False)
+    weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
+    if weights is not None and weights.shape != (len(X),):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {len(X)} rows. Give one weight "
+            "for each row."
+        )
+    return Rows(X, unscaled(X.shape[1]), weights, estimator.n_jobs)
+
+
+def _refuse_text(X: Any) -> None:
+    """Name the column of a data frame that does not hold numbers."""
+    if not hasattr(X, "columns"):
+        return
+    for position, (name, dtype) in enumerate(zip(X.columns, X.dtypes, strict=True)):
+        if getattr(dtype, "kind", "O") in "biuf":
+            continue
+        column = X.iloc[:, position].dropna() if hasattr(X, "iloc") else X[name].drop_nulls()
+        try:
+            np.asarray(column.to_list(), dtype=float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"Column {name!r} does not hold numbers ({error}). Convert it or leave it out."
+            ) from None

@@ -1,0 +1,92 @@
+"""Mean-field variational Bayes."""
+
+from typing import Any
+
+import numpy as np
+
+from copulavb.components.family import COVARIANCE_TYPES, Family
+from copulavb.components.learning import first_posterior
+from copulavb.data.table import Table
+from copulavb.estimators.base import BayesianMixture, model_of
+from copulavb.estimators.model import Model
+from copulavb.estimators.validation import check_number, check_option
+from copulavb.inference.averaging import by_weight
+from copulavb.inference.plain import kmeans_start, mean_field
+
+
+class VariationalMixture(BayesianMixture):
+    """A Gaussian mixture by mean-field variational Bayes, with a prior learned from the data.
+
+    Parameters
+    ----------
+    n_components : int, default 1
+    covariance_type : {"full", "tied", "diag", "spherical"}, default "full"
+    n_init : int, default 1
+        The number of k-means++ starts. The one with the highest bound is kept.
+    weight_concentration_prior : float, default 1.0
+        The Dirichlet prior's count for each component.
+    max_iter : int, default 1000
+        The most passes over the rows from one start.
+    tol : float, default 1e-6
+        Stop when less than this much of the bound per row is left to gain. 0 runs every pass.
+    random_state : int, Generator or RandomState, optional
+    n_jobs : int, optional
+        Threads; all cores by default. The result does not depend on it.
+    verbose : int, default 0
+        If not 0, print progress to standard error.
+
+    Attributes
+    ----------
+    labels_, outliers_ : arrays of shape (N,)
+    weights_, means_, covariances_ : arrays in scikit-learn's shapes, by falling weight
+    elbo_ : float
+        The bound on the log evidence, with all constants. `elbo_trace_` has it for each pass.
+    converged_ : bool
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> from copulavb import VariationalMixture
+    >>> X = [[0.0], [0.3], [0.1], [9.0], [9.2]]
+    >>> VariationalMixture(2, random_state=0).fit_predict(X).tolist()
+    [0, 0, 0, 1, 1]
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        n_init: int = 1,
+        weight_concentration_prior: float = 1.0,
+        max_iter: int = 1000,
+        tol: float = 1e-6,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.n_init = n_init
+        self.weight_concentration_prior = weight_concentration_prior
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("n_components", self.n_components, 1, whole=True)
+        check_option("covariance_type", self.covariance_type, COVARIANCE_TYPES)
+        check_number("n_init", self.n_init, 1, whole=True)
+
+    def _fit_table(self, table: Table, rng: np.random.Generator) -> Model:
+        family = Family(self.covariance_type, table.noise)
+        summaries = (
+            kmeans_start(table, family, self.n_components, rng) for _ in range(self.n_init)
+        )
+        starts = (first_posterior(family, s, self.weight_concentration_prior) for s in summaries)
+        climbs = (mean_field(table, start, self._stopping(table)) for start in starts)
+        best = max(climbs, key=lambda c: c.state.objective)
+        return model_of(table, best, [(1.0, by_weight(best.state))])

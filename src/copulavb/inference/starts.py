@@ -1,0 +1,100 @@
+"""Partitions to start from. They differ in kind, since ten of one kind fail in the same way."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, ward
+from scipy.cluster.vq import vq
+from scipy.sparse import csc_array
+from scipy.spatial.distance import cdist
+
+from copulavb.arrays import Array
+from copulavb.data.table import Table
+
+LLOYD_STEPS = 12
+WARD_ROWS = 400  # Ward's linkage is quadratic, so it sees this many rows, or 15 a cluster
+
+# (method, whitening): 0 is the scaled columns, 1 gives every principal axis unit variance.
+KINDS = (("ward", 0.5), ("kmeans", 1.0), ("ward", 0.0), ("ward", 1.0), ("kmeans", 0.5))
+KINDS += (("kmeans", 0.0),)
+
+
+def draw(weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """Indices drawn with replacement, in proportion to `weights`."""
+    cumulative = np.cumsum(weights)
+    return np.searchsorted(cumulative, rng.random(size) * cumulative[-1])
+
+
+def _centroids(Z: Array, weights: Array, labels: Array, K: int) -> tuple[Array, Array]:
+    members = csc_array((weights, labels, np.arange(len(Z) + 1)), shape=(K, len(Z)))
+    count = np.bincount(labels, weights, K)
+    return members @ Z / np.maximum(count, 1e-300)[:, None], count
+
+
+def lloyd(Z: Array, weights: Array, centres: Array, steps: int = LLOYD_STEPS) -> Array:
+    """Labels by weighted k-means from `centres`.
+
+    scikit-learn's KMeans runs on OpenMP, which hangs a forked child and varies with the threads.
+    """
+    labels = vq(Z, centres, check_finite=False)[0]
+    for _ in range(steps):
+        moved, count = _centroids(Z, weights, labels, len(centres))
+        centres = np.where(count[:, None] > 0, moved, centres)
+        labels, previous = vq(Z, centres, check_finite=False)[0], labels
+        if weights @ (labels != previous) <= weights.sum() / 500:
+            break
+    return labels
+
+
+def kmeans(Z: Array, weights: Array, K: int, rng: np.random.Generator) -> Array:
+    """Labels by k-means from greedy k-means++ seeds."""
+    seeds = list(draw(weights, 1, rng))
+    nearest = cdist(Z[seeds], Z, "sqeuclidean")[0]
+    for _ in range(1, K):
+        trials = draw(weights * nearest, 2 + int(np.log(K)), rng)
+        options = np.minimum(nearest, cdist(Z[trials], Z, "sqeuclidean"))
+        best = (options @ weights).argmin()
+        seeds.append(trials[best])
+        nearest = options[best]
+    return lloyd(Z, weights, Z[seeds])
+
+
+def linkage(Z: Array, weights: Array, K: int, rng: np.random.Generator) -> Array:
+    """Labels by Ward's linkage, extended from a sample to the nearest centroid if rows are many."""
+    size = max(WARD_ROWS, 15 * K)
+    if len(Z) <= size:
+        return fcluster(ward(Z), K, "maxclust") - 1
+    few = np.unique(draw(weights, size, rng))
+    if len(few) <= K:
+        return kmeans(Z, weights, K, rng)
+    labels = fcluster(ward(Z[few]), K, "maxclust") - 1
+    return vq(Z, _centroids(Z[few], weights[few], labels, K)[0], check_finite=False)[0]
+
+
+class Starts:
+    """Partitions of a table's sample. Gross rows get label -1, so they cannot steer a start."""
+
+    def __init__(self, table: Table, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.ordinary = ~table.gross if (~table.gross).sum() > 2 else np.ones(len(table.Z), bool)
+        self.Z, self.weights = table.Z[self.ordinary], table.sample.weights[self.ordinary]
+
+    @cached_property
+    def _principal(self) -> tuple[Array, Array]:
+        share = self.weights / self.weights.sum()
+        centred = self.Z - share @ self.Z
+        variances, axes = np.linalg.eigh((centred.T * share) @ centred)
+        # Whitening must not blow up axes that hold only rounding error.
+        return centred @ axes, np.maximum(variances, 1e-6 * variances[-1] + 1e-300)
+
+    def partition(self, K: int, number: int) -> Array:
+        """The partition of the `number`th kind. After each kind once, k-means takes over."""
+        method, whitening = KINDS[number % len(KINDS)]
+        Z = self.Z
+        if whitening:
+            scores, variances = self._principal
+            Z = scores / variances ** (whitening / 2)
+        cluster = linkage if method == "ward" and number < len(KINDS) and len(Z) > K else kmeans
+        labels = np.full(len(self.ordinary), -1)
+        labels[self.ordinary] = cluster(Z, self.weights, K, self.rng)
+        return labels
