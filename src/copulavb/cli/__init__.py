@@ -1,1 +1,37 @@
-"""The command."""
+"""The `copulavb` command. Numeric libraries are imported only once a command runs."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from copulavb.cli.fit import fit
+from copulavb.cli.predict import predict
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(fit)
+app.command()(predict)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"copulavb {version('copulavb')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Cluster the rows of a table with a Gaussian mixture, by copula variational Bayes."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
+    app()

@@ -42,9 +42,9 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 class _Progress(logging.Handler):
     """Shows the library's reports: in place on a terminal, and now and then in a log."""
 
-    def __init__(self) -> None:
+    def __init__(self, live: bool) -> None:
         super().__init__()
-        self.console = Console(stderr=True)
+        self.console = Console(stderr=True, force_terminal=None if live else False)
         self.status = self.console.status("")
         self.shown = time.monotonic()
 
@@ -59,9 +59,9 @@ class _Progress(logging.Handler):
 
 
 @contextmanager
-def progress() -> Iterator[None]:
-    """Show progress on standard error during long work. Print no results inside this block."""
-    handler, level = _Progress(), logger.level
+def progress(live: bool = True) -> Iterator[None]:
+    """Show progress on standard error. To print results inside the block, turn `live` off."""
+    handler, level = _Progress(live), logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:

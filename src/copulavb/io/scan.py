@@ -35,6 +35,7 @@ class Column:
     whole: bool = True
     distinct: bool = True  # judged on the first block
     zero_padded: bool = False
+    coded: bool = False  # whether a number such as -999 stood for an empty cell
     fault: str = ""  # the first reason why it cannot be used as numbers
 
     @property
@@ -61,7 +62,8 @@ def scan_block(
             _note_words(column, texts[j], is_word, values[j], cells.index)
         else:
             values[j] = series[j].to_numpy(float, na_value=np.nan)
-        values[j, np.isin(values[j], codes)] = np.nan  # such as -999
+        if codes and (coded := np.isin(values[j], codes)).any():
+            values[j, coded], column.coded = np.nan, True
         _note_numbers(column, values[j], cells.index)
     return values
 

@@ -21,7 +21,6 @@ class ReadOptions(NamedTuple):
     header: int | None = None  # the row of names, from 1; 0 if there is none
     missing: Sequence[str] | None = None  # more spellings of "missing"
     sheet: str | None = None  # a workbook's sheet, or an AnnData file's matrix
-    date_format: str | None = None
 
 
 class Block(NamedTuple):

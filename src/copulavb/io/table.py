@@ -32,6 +32,11 @@ class Table(NamedTuple):
     notes: list[str]
     has_gaps: bool  # whether empty rows were skipped between rows of data
     scratch: Path
+    modified: int  # when the file had last changed as reading began
+
+    def check_unchanged(self) -> None:
+        if self.path.stat().st_mtime_ns != self.modified:
+            raise ValueError(f"{self.path} changed while it was in use. Run the command again.")
 
     def numbers(self, columns: Sequence[Column]) -> Array:
         """Return these columns, (rows, columns), with NaN for empty cells; on disk if large."""
@@ -104,7 +109,7 @@ def _scan(path: Path, source: Source, options: ReadOptions, scratch: Path) -> Ta
     names = _unique_names(source.header)
     columns = [Column(j, name, source.header[j]) for j, name in enumerate(names)]
     n_rows = n_short = first_row = last_row = first_short = 0
-    notes = list(source.notes)
+    notes, modified = list(source.notes), path.stat().st_mtime_ns
     with (scratch / "numbers").open("wb") as spool:
         for cells, skipped, short in source.blocks():
             np.save(spool, scan_block(cells, columns, options, source.usual_mark))
@@ -124,7 +129,8 @@ def _scan(path: Path, source: Source, options: ReadOptions, scratch: Path) -> Ta
         )
     if comma := [quoted(c.name) for c in columns if c.mark == "," and not c.is_text]:
         notes.append(f"The decimal mark is a comma in {listed(comma, 4)}.")
-    return Table(path, source, columns, n_rows, notes, last_row - first_row >= n_rows, scratch)
+    has_gaps = last_row - first_row >= n_rows
+    return Table(path, source, columns, n_rows, notes, has_gaps, scratch, modified)
 
 
 def _unique_names(header: list[str]) -> list[str]:

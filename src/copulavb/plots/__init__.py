@@ -1,5 +1,18 @@
-"""Pictures of a fitted mixture. Each function draws on a Matplotlib `ax` and returns it."""
+"""Pictures of a fitted mixture. Each function draws on a Matplotlib `ax`."""
 
+from copulavb.plots.clusters import plot_clusters, plot_profiles, plot_sizes
 from copulavb.plots.ellipses import cluster_colors, draw_ellipse
+from copulavb.plots.fitting import plot_bound, plot_convergence
+from copulavb.plots.positions import plot_map, plot_timeline
 
-__all__ = ["cluster_colors", "draw_ellipse"]
+__all__ = [
+    "cluster_colors",
+    "draw_ellipse",
+    "plot_bound",
+    "plot_clusters",
+    "plot_convergence",
+    "plot_map",
+    "plot_profiles",
+    "plot_sizes",
+    "plot_timeline",
+]

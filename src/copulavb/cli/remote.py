@@ -1,0 +1,63 @@
+"""Fitting a table on the workers of a Dask scheduler."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from copulavb.cli.inputs import Inputs
+from copulavb.extras import require
+from copulavb.io.source import is_numeric
+from copulavb.progress import report
+
+_PARTITION_CELLS = 4_000_000
+
+
+def fit_remotely(model: Any, inputs: Inputs, address: str) -> None:
+    distributed = require("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=10)
+    except OSError as error:
+        raise ValueError(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=30)
+        except TimeoutError:
+            raise ValueError(f"The Dask scheduler at {address} has no workers.") from None
+        frame = _parquet(inputs) if _workers_can_read(client, inputs) else _sent(client, inputs.X)
+        model.fit(frame, **inputs.keywords)
+
+
+def _workers_can_read(client: Any, inputs: Inputs) -> bool:
+    """Whether the table is Parquet that needs no cleaning, at a path that all workers see."""
+    table = inputs.table
+    if table.path.suffix.lower() not in (".parquet", ".pq"):
+        return False
+    cells = next(table.source.blocks()).cells
+    for column in inputs.choice.used:
+        if column.name != column.heading or column.coded or not is_numeric(cells[column.position]):
+            return False
+    path = str(table.path.resolve())
+    sizes = client.run(os.path.getsize, path, on_error="return").values()
+    return all(size == os.path.getsize(path) for size in sizes)
+
+
+def _parquet(inputs: Inputs) -> Any:
+    frames = require("dask.dataframe", "dask")
+    path, names = str(inputs.table.path.resolve()), list(inputs.X.columns)
+    return frames.read_parquet(path, columns=names, index=False).astype(float)
+
+
+def _sent(client: Any, X: pd.DataFrame) -> Any:
+    """Send the numbers to the workers a part at a time, so that this process never holds all."""
+    size, parts = _PARTITION_CELLS // X.shape[1], []
+    for start in range(0, len(X), size):
+        part = X.iloc[start : start + size]
+        parts.append(
+            client.scatter(pd.DataFrame(np.array(part), part.index, X.columns), hash=False)
+        )
+        client.replicate(parts[-1:], n=2)  # so that losing a worker loses no rows
+        report(f"Sending: {start + len(part):,} of {len(X):,} rows")
+    meta = pd.DataFrame(columns=X.columns, dtype=float)
+    return require("dask.dataframe", "dask").from_delayed(parts, meta=meta)

@@ -1,0 +1,30 @@
+"""Pictures of how the fit went: the choice of K, and convergence."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from copulavb.plots.canvas import axes_or_new, name_axes
+
+
+def plot_bound(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the bound for each number of clusters that a `CopulaMixture` visited."""
+    ax = axes_or_new(ax)
+    counts, bounds = np.array(sorted(model.elbo_by_k_.items())).T
+    ax.plot(counts, bounds - bounds.max(), "o-", color="0.25", markersize=4)
+    ax.axvline(model.n_components_, color="0.6", linestyle="--", linewidth=1)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    name_axes(ax, "number of clusters", "bound less the best (nats)")
+    return ax
+
+
+def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the objective after each pass of the last run."""
+    ax = axes_or_new(ax)
+    trace = model.model_.trace
+    ax.plot(np.arange(1, len(trace) + 1), trace - trace[-1], ".-", color="0.25")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    name_axes(ax, "pass", "objective less the last (nats)")
+    return ax

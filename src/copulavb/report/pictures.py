@@ -1,0 +1,151 @@
+"""The report's pictures, as SVG of a size that does not grow with the table."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from copulavb import plots
+from copulavb.arrays import Array
+from copulavb.geometry import telling_columns
+from copulavb.plots.canvas import some_rows
+from copulavb.plots.clusters import MOST_AS_DOTS, MOST_COLUMNS, MOST_POINTS
+from copulavb.wording import printable
+
+_MOST_MAPS = 6
+_STYLE = {
+    "svg.fonttype": "none",  # the browser has fonts for every script
+    "svg.hashsalt": "copulavb",  # the same fit gives the same file
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-3, 5),
+}
+
+
+class Positions(NamedTuple):
+    coords: pd.DataFrame
+    dated: bool
+    groups: Array | None
+
+
+class Picture(NamedTuple):
+    uri: str
+    caption: str
+    wide: bool
+
+
+def draw_all(
+    model: Any, X: pd.DataFrame, labels_of: Callable[[Array], Array], positions: Positions | None
+) -> dict[str, list[Picture]]:
+    """Return the pictures of each section. `labels_of` gives the labels of some rows."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        return {
+            "clusters": [_scatter(model, X, labels_of), _sizes(model)],
+            "profiles": [_profiles(model)],
+            "positions": _positions(model, X, positions) if positions else [],
+            "fit": _fitting(model),
+        }
+
+
+def _picture(
+    draw: Callable[..., Any],
+    caption: str,
+    height: float = 3.8,
+    wide: bool = False,
+    left: float = 0.8,
+) -> Picture:
+    """Draw on axes with fixed margins, in inches; an automatic layout would draw it all twice."""
+    width = 10.0 if wide else 5.0
+    figure = Figure((width, height))
+    draw(
+        ax=figure.add_axes(
+            (left / width, 0.55 / height, 1 - (left + 0.2) / width, 1 - 0.8 / height)
+        )
+    )
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    uri = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    return Picture(uri, caption, wide)
+
+
+def _scatter(model: Any, X: pd.DataFrame, labels_of: Callable[[Array], Array]) -> Picture:
+    rows = some_rows(len(X), MOST_POINTS)
+    sample = X.iloc[rows]
+    kept = ~model.is_outlier(sample)  # one far row would squeeze all the others into a dot
+    kept |= not kept.any()
+    caption = "The rows" if len(rows) == len(X) else f"A sample of {len(rows):,} rows"
+    caption += "" if kept.all() else ", without the outliers"
+    if X.shape[1] > 2:
+        caption += ", seen along the two directions that part the clusters best"
+    caption += ". An ellipse holds 95% of a Gaussian cluster." if X.shape[1] > 1 else "."
+    return _picture(
+        partial(plots.plot_clusters, model, sample[kept], labels_of(rows)[kept]), caption
+    )
+
+
+def _sizes(model: Any) -> Picture:
+    intervals = ", with 95% credible intervals" if hasattr(model, "credible_intervals") else ""
+    return _picture(partial(plots.plot_sizes, model), f"The clusters' weights{intervals}.")
+
+
+def _profiles(model: Any) -> Picture:
+    K, D = model.means_.shape
+    caption = "How each cluster's means differ from the overall mean"
+    if D > MOST_COLUMNS:
+        caption += f", in the {MOST_COLUMNS} columns that part the clusters best"
+    lane = 0.2 + 0.04 * K if K <= MOST_AS_DOTS else 0.3
+    height = max(0.8 + lane * min(D, MOST_COLUMNS), 1.8 if K <= MOST_AS_DOTS else 3.2)
+    return _picture(partial(plots.plot_profiles, model), caption + ".", height, wide=True, left=1.8)
+
+
+def _positions(model: Any, X: pd.DataFrame, positions: Positions) -> list[Picture]:
+    coords, dated, groups = positions
+    labels = model.labels_
+    if coords.shape[1] == 1:
+        times = pd.to_datetime(coords.iloc[:, 0], unit="s") if dated else coords.iloc[:, 0]
+        timeline = partial(plots.plot_timeline, times, labels)
+        if groups is not None:
+            height = min(1.0 + 0.3 * len(pd.unique(groups)), 8)
+            lanes = partial(timeline, groups=groups)
+            return [_picture(lanes, "The clusters in each group.", height, wide=True, left=1.8)]
+        values = X.iloc[:, telling_columns(model, 1)[0]].mask(model.outliers_)
+        caption = "The column that parts the clusters best, without outliers."
+        return [
+            _picture(timeline, "The clusters in order.", 1.3, wide=True),
+            _picture(partial(timeline, values=values), caption, 3.0, wide=True),
+        ]
+    if coords.columns[0].casefold() in ("row", "y", "lat", "latitude"):
+        coords = coords.iloc[:, [1, 0, *range(2, coords.shape[1])]]
+    if groups is None:
+        draw = partial(plots.plot_map, coords, labels)
+        return [_picture(draw, "The clusters where they lie.", 6.5, wide=True)]
+    names = pd.unique(groups)
+    more = f" (the first {_MOST_MAPS} of {len(names):,} are shown)" * (len(names) > _MOST_MAPS)
+    return [
+        _picture(
+            partial(plots.plot_map, coords[groups == name], labels[groups == name]),
+            f"Group {printable(str(name).removesuffix('.0'), 60)}{more}.",
+            4.6,
+        )
+        for name in names[:_MOST_MAPS]
+    ]
+
+
+def _fitting(model: Any) -> list[Picture]:
+    pictures = []
+    if len(getattr(model, "elbo_by_k_", ())) > 1:
+        caption = "The bound for each number of clusters tried; higher is better."
+        pictures.append(_picture(partial(plots.plot_bound, model), caption, 2.8))
+    if np.isfinite(model.model_.trace).any():
+        caption = "The objective after each pass of the last run."
+        pictures.append(_picture(partial(plots.plot_convergence, model), caption, 2.8))
+    return pictures
