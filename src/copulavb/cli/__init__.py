@@ -1,5 +1,6 @@
 """The `copulavb` command. Numeric libraries are imported only once a command runs."""
 
+import gc
 import io
 import sys
 from typing import Annotated
@@ -34,4 +35,10 @@ def _overview(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
-    app()
+    # Imports and rows of text make millions of objects that are in no cycle. Searching them
+    # as often as Python would by default, and once more at exit, takes a tenth of a short run.
+    gc.set_threshold(200_000)
+    try:
+        app()
+    finally:
+        gc.freeze()

@@ -12,7 +12,7 @@ import copulavb
 from copulavb.atomic import replacing
 from copulavb.cli.inputs import Inputs, Roles, describe, gather
 from copulavb.cli.results import Assigner, assign, cluster_table, describe_doubts
-from copulavb.cli.terminal import progress, say, show_table
+from copulavb.cli.terminal import progress, say, show_notes, show_table
 from copulavb.extras import require
 from copulavb.io.output import refuse_overwriting, result_names, row_writer
 from copulavb.io.source import ReadOptions
@@ -45,6 +45,7 @@ def run(job: Job, warnings: list[str]) -> None:
     with ExitStack() as stack:
         with progress():
             table = stack.enter_context(open_table(job.table, job.reading))
+            show_notes(table.notes)
             inputs = gather(table, job.roles)
         reading = describe(inputs)
         for line in reading:
@@ -148,7 +149,7 @@ def _report(
         pictures,
         title="standard input" if str(job.table) == "-" else job.table.name,
         summary=[*describe_model(model, job), describe_doubts(digest)],
-        reading=reading,
+        reading=[*reading, *inputs.table.notes],
         warnings=warnings,
         settings={"--method": job.method, **settings, **model.get_params()},
     )

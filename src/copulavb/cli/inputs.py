@@ -82,7 +82,7 @@ def describe(inputs: Inputs) -> list[str]:
     """Say what was read: the rows, the columns used, and those left out and why."""
     table, (used, left_out) = inputs.table, inputs.choice
     names = (f"{c.name} (in {c.unit})" if c.unit else c.name for c in used)
-    lines = [f"Read {counted(table.n_rows, 'row')}.", *table.notes]
+    lines = [f"Read {counted(table.n_rows, 'row')}."]
     lines.append(f"Using {counted(len(used), 'column')}: {listed(names)}")
     if left_out:
         lines.append("Left out (--columns chooses otherwise):")
@@ -103,5 +103,5 @@ def _describe_gaps(X: Array) -> str:
         empty = np.isnan(X[start : start + size])
         some += int(empty.any(axis=1).sum())
         every += int(empty.all(axis=1).sum())
-    wholly = f", {every:,} with no measurement at all" if every else ""
-    return f"Clustered on what is known of them: {counted(some, 'row')} with empty cells{wholly}."
+    wholly = f" ({every:,} with no measurement at all)" if every else ""
+    return f"Empty cells in {counted(some, 'row')}{wholly}; they are clustered on what is known."

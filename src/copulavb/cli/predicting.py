@@ -13,7 +13,7 @@ import copulavb
 from copulavb.atomic import replacing
 from copulavb.cli.inputs import Inputs, Roles, describe, one_column, read_inputs
 from copulavb.cli.results import Assigner, assign, describe_doubts
-from copulavb.cli.terminal import progress, say
+from copulavb.cli.terminal import progress, say, show_notes
 from copulavb.io.columns import Choice, choose_columns, find_columns, named_columns
 from copulavb.io.output import WriteBlock, csv_writer, refuse_overwriting, row_writer
 from copulavb.io.scan import Column
@@ -32,6 +32,7 @@ def run(
     model = copulavb.load(saved)
     with ExitStack() as stack, progress(live=out is not None):
         table = stack.enter_context(open_table(path, reading))
+        show_notes(table.notes)
         inputs = _gather(model, table, roles, independent)
         reading_lines = describe(inputs)
         linked = model.predict_proba(inputs.X, **inputs.keywords) if inputs.keywords else None

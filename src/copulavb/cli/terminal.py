@@ -26,6 +26,12 @@ def say(text: str = "", *, err: bool = False) -> None:
     print(printable(text), file=sys.stderr if err else sys.stdout, flush=True)
 
 
+def show_notes(notes: Sequence[str]) -> None:
+    """Say on standard error what had to be decided about a file in order to read it."""
+    for note in notes:
+        say(f"Note: {note}", err=True)
+
+
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Print a table of literal text, never cut to the terminal's width."""
     table = Table(box=None, pad_edge=False)

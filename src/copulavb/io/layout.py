@@ -15,6 +15,7 @@ from copulavb.wording import counted, listed, quoted
 _HEAD = 400  # rows searched for the header
 _FOOT = 20  # rows searched for totals and notes
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average)\W*", re.IGNORECASE)
+_UNIT = re.compile(r"|-+|%|\(.*\)|\[.*\]|°\w?|[kcmµμn]?(m|g|s|l|L|V|A|W|Hz|Pa|mol)(/\w+|[23²³])?")
 
 
 class Row(NamedTuple):
@@ -79,7 +80,7 @@ def _take_head(rows: Iterator[Row]) -> list[Row]:
         if len(head) >= min(_HEAD, block_rows(len(row.cells))):
             break
     if not head:
-        raise ValueError("The file is empty, or has nothing from the row given as --header on.")
+        raise ValueError("There are no rows: the file is empty, or --header is past its end.")
     return head
 
 
@@ -99,20 +100,33 @@ def _find_header(head: list[Row], shape: _Shape) -> Row | None:
     if not shape.units:
         return max(head[:10], key=_distinct_cells)
     usual = np.median([len(shape.numbers(row)) for row in shape.body])
-    candidates = []
+    candidates, named = [], False
     for row in head:
         numbers, words = shape.numbers(row), shape.words(row)
-        if words > len(numbers) or _numbers_are_names(row, shape):
+        if words > len(numbers) or (not named and _numbers_are_names(row, shape)):
             candidates.append(row)
+            named = named or (2 * words > len(shape.units) and not _is_lone_text(row))
         elif numbers and 2 * len(numbers) > usual and not _is_comment(row):
             break
-    # A comment serves only if nothing else does, as when numpy.savetxt wrote the header.
-    best = max(
-        candidates, key=lambda row: (_distinct_cells(row), not _is_comment(row)), default=None
-    )
-    if best and len(shape.body[-1].cells) == 1:  # one column: titles look just like the name
-        return next((row for row in candidates if not _is_comment(row)), best)
-    return None if best is None or _is_lone_text(best) else best
+    if not candidates:
+        return None
+    if not any(tidy(cell) for row in shape.body for cell in row.cells[1:]):
+        return _name_of_one_column(candidates)
+
+    def merit(row: Row) -> tuple[int, bool, int]:
+        # Among equals the later row is the header, unless it may be units or a faulty datum.
+        later = shape.words(row) > 1 and not _spells_units(row)
+        return _distinct_cells(row), not _is_comment(row), row.number if later else -row.number
+
+    best = max(candidates, key=merit)
+    return None if _is_lone_text(best) else best
+
+
+def _name_of_one_column(candidates: list[Row]) -> Row:
+    """Over a single column a title looks like a name; only an empty row sets it apart."""
+    plain = [row for row in candidates if not _is_comment(row)] or candidates[-1:]
+    after_gaps = [row for above, row in pairwise(plain) if row.number > above.number + 1]
+    return after_gaps[-1] if after_gaps else plain[0]
 
 
 def _numbers_are_names(row: Row, shape: _Shape) -> bool:
@@ -149,26 +163,35 @@ def _distinct_cells(row: Row) -> int:
 
 
 def _is_comment(row: Row) -> bool:
-    return row.cells[0].startswith(("#", "```", "sep="))
+    first = row.cells[0]
+    return first.startswith(("# ", "##", "```", "sep=")) or (
+        first[:1] == "#" and _is_lone_text(row)
+    )
+
+
+def _spells_units(row: Row) -> bool:
+    return all(_UNIT.fullmatch(tidy(cell)) for cell in row.cells)
 
 
 def _is_units(row: Row, shape: _Shape) -> bool:
     """Whether `row`, which follows the header, holds units rather than data."""
     if shape.numbers(row):
         return False
-    filled = {j: tidy(cell) for j, cell in enumerate(row.cells) if tidy(cell)}
-    if all(re.fullmatch(r"-+|\(.*\)|\[.*\]", cell) for cell in filled.values()):
+    if _spells_units(row):
         return True
+    filled = {j for j, cell in enumerate(row.cells) if tidy(cell)}
     # A single word could as well be a mistake in the first row of data, which must be reported.
-    has_empty_text = len(row.cells) > len(shape.units) and filled.keys() <= shape.units.keys()
+    has_empty_text = len(row.cells) > len(shape.units) and filled <= shape.units.keys()
     return shape.words(row) >= (1 if has_empty_text else 2)
 
 
 def _below_titles(head: list[Row], shape: _Shape) -> list[Row]:
     """Return the rows of a table without a header, from the first that is not a title."""
     width = max(len(row.cells) for row in shape.body)
+    numbers = {row.number for row in head}
     for start, row in enumerate(head):
-        if _is_comment(row) or (_is_lone_text(row) and len(row.cells) < width):
+        set_apart = len(row.cells) < width or row.number + 1 not in numbers
+        if _is_comment(row) or (_is_lone_text(row) and set_apart):
             continue
         above = head[start - 1] if start else None
         if above and width == 2 and above.number + 1 == row.number and not _is_comment(above):

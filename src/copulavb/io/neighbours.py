@@ -49,14 +49,17 @@ def _read_times(cells: pd.Series, column: Column, date_format: str | None) -> pd
     """Parse dates in the one format that fits the most cells; NaT where it does not."""
 
     def parse(pattern: str) -> pd.Series:
-        return pd.to_datetime(cells, format=pattern, utc=True, errors="coerce")
+        times = pd.to_datetime(cells, format=pattern, utc=True, errors="coerce")
+        day, clock, _ = pattern.partition(" %H")  # spreadsheets leave midnight out
+        return times.fillna(parse(day)) if clock and times.hasnans else times
 
     if date_format:
         return parse(date_format)
     if (standard := parse("ISO8601")).notna().mean() > 0.5:
         return standard
+    fullest = max(cells.iloc[:100], key=len)
     with warnings.catch_warnings(action="ignore"):  # pandas warns if it cannot honour dayfirst
-        guesses = {guess_datetime_format(cells.iloc[0], dayfirst=first) for first in (False, True)}
+        guesses = {guess_datetime_format(fullest, dayfirst=first) for first in (False, True)}
     patterns = [guess for guess in guesses if guess and not guess.startswith("%Y-%d")]
     readings = [parse(pattern) for pattern in sorted(patterns) or ("%H:%M:%S", "%H:%M")]
     best = max(readings, key=lambda times: times.count())

@@ -19,7 +19,7 @@ from copulavb.io.source import as_text, is_numeric
 RESULT_NAMES = ("cluster", "probability", "outlier")
 
 # A spreadsheet runs a cell that begins with one of =+-@, unless it is a number or mere dashes.
-_SUSPECT = re.compile(r"\0[\s\0]*?(?:[=@]|[+-](?!(?:[\d.,' \xa0]*(?:[eE][+-]?\d+)?%?|-+)\s*\0))")
+_SUSPECT = re.compile(r"\0\s*(?:[=@]|[+-](?!(?:[\d.,' \xa0]*(?:[eE][+-]?\d+)?%?|-+)\s*\0))")
 
 # Takes a block of the input, the input's columns that were read as numbers, and the results.
 WriteBlock = Callable[[pd.DataFrame, Mapping[int, Array], Sequence[Array]], None]

@@ -63,7 +63,8 @@ def _detect_separator(path: Path, encoding: str) -> str:
 
     with _open(path) as file:
         sample = io.TextIOWrapper(file, encoding, "replace").read(_DIALECT_SAMPLE)
-    dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), delimiters=",;\t| ")
+    delimiters = ",;\t|" if ".csv" in path.name.lower() else ",;\t| "
+    dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), delimiters)
     return (dialect and dialect.delimiter) or ","
 
 

@@ -129,8 +129,9 @@ def _scan(path: Path, source: Source, options: ReadOptions, scratch: Path) -> Ta
         )
     if comma := [quoted(c.name) for c in columns if c.mark == "," and not c.is_text]:
         notes.append(f"The decimal mark is a comma in {listed(comma, 4)}.")
-    has_gaps = last_row - first_row >= n_rows
-    return Table(path, source, columns, n_rows, notes, has_gaps, scratch, modified)
+    if gaps := int(last_row - first_row + 1 - n_rows):
+        notes.append(f"Skipped among the data: {counted(gaps, 'empty row')}.")
+    return Table(path, source, columns, n_rows, notes, gaps > 0, scratch, modified)
 
 
 def _unique_names(header: list[str]) -> list[str]:
