@@ -4,22 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from copulavb import plots as plots
+    from copulavb import tl as tl
     from copulavb.estimators.copula import CopulaMixture as CopulaMixture
     from copulavb.estimators.em import EMMixture as EMMixture
     from copulavb.estimators.loading import load as load
     from copulavb.estimators.variational import VariationalMixture as VariationalMixture
+    from copulavb.experiments.comparison import compare as compare
 
 # Imported on first use, so that `copulavb --help` loads no numeric library.
 _HOMES = {
     "CopulaMixture": "estimators.copula",
     "EMMixture": "estimators.em",
     "VariationalMixture": "estimators.variational",
+    "compare": "experiments.comparison",
     "load": "estimators.loading",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plots", "tl"):
+        return import_module(f"copulavb.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'copulavb' has no attribute {name!r}")
     return getattr(import_module(f"copulavb.{_HOMES[name]}"), name)

@@ -14,8 +14,8 @@ from copulavb.data.threads import thread_map
 Result = TypeVar("Result")
 
 # A chunk should outlast the cost of handing it to a thread, yet leave Ctrl-C responsive.
-SHORTEST_NS, LONGEST_NS = 600_000, 20_000_000
-MOST_CELLS = 1 << 20
+SHORTEST_NS, LONGEST_NS = 600_000, 40_000_000
+MOST_ROWS, MOST_CELLS = 1 << 15, 1 << 20
 
 
 def frozen(values: Array) -> Array:
@@ -81,7 +81,7 @@ class Rows:
         # The cuts depend on the work alone, so no sum depends on the number of threads.
         N = len(self)
         duration = min(max(N * cost // 16, SHORTEST_NS), LONGEST_NS)
-        size = max(min(duration // cost, MOST_CELLS // max(self.X.shape[1], cost // 8)), 256)
+        size = max(min(duration // cost, MOST_ROWS, MOST_CELLS // self.X.shape[1]), 256)
         size = -(-N // max(round(N / size), 1))
 
         def run(start: int) -> Result:

@@ -49,15 +49,21 @@ def _draw(rate: float, phase: float, chunk: Chunk) -> list[tuple[Array, Array]]:
 def thin(Z: Array, weights: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Choose about `size` scaled rows, favouring rare and remote ones. Returns indices, weights.
 
-    Rows are binned around random centres. Half the sample is drawn evenly and half by squared
-    distance from the nearest centre, which finds a cluster too rare to have a centre of its own.
+    Half the sample is drawn evenly, and half by distance from the nearest of a few random rows.
+    That finds a cluster too rare for any of those rows to fall in it.
     """
     share = weights / weights.sum()
     _, distance = vq(Z, Z[rng.choice(len(Z), 32, p=share)], check_finite=False)
     remote = np.minimum(distance, 30 * np.median(distance) + 1e-12) ** 2
     chance = size * share * (1 + remote / max(share @ remote, 1e-300)) / 2
     drawn = np.flatnonzero(rng.random(len(Z)) < chance)
-    kept = weights[drawn] / np.minimum(chance[drawn], 1)
-    # The bound reads weights as counts. Scaled to the sample's effective size, they claim no
-    # more evidence than the sample holds, so that its noise is not taken for structure.
-    return drawn, kept * min(kept.sum() / (kept @ kept), 1)
+    return drawn, effective(weights[drawn] / np.minimum(chance[drawn], 1))
+
+
+def effective(weights: Array) -> Array:
+    """A sample's weights, scaled down to its effective size.
+
+    The bound reads weights as counts. These claim no more evidence than the sample holds, so its
+    noise is not taken for structure.
+    """
+    return weights * min(weights.sum() / (weights @ weights), 1)

@@ -1,6 +1,5 @@
 """From the user's rows to what a fit needs: scaled rows, a sample, and each column's resolution."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -29,6 +28,7 @@ class Table:
     has_gross: bool  # whether any row of the whole table is
     noise: Array  # (D,): the variance to which a cell is known
     boxes: Array  # (J, 2, D): where a background would spread outliers
+    cautions: list[str]  # what the user should be warned of
 
 
 def prepare(
@@ -43,11 +43,10 @@ def prepare(
     census = take_census(rows, names)
     _refuse_unusable(census, K, names)
     columns = np.flatnonzero(census.high > census.low)
-    for column in np.flatnonzero(census.high == census.low):
-        warnings.warn(
-            f"{column_name(column, names)} is constant, so it plays no part in the clusters.",
-            stacklevel=4,
-        )
+    cautions = [
+        f"{column_name(column, names)} is constant, so it plays no part in the clusters."
+        for column in np.flatnonzero(census.high == census.low)
+    ]
     if keep_constant:
         columns = np.arange(len(census.low))
     low, high = census.low[columns], census.high[columns]
@@ -57,14 +56,13 @@ def prepare(
     if not whole:
         few = rng.choice(len(X), min(2000, len(X)), replace=False)
         rough = profile_columns(X[few][:, columns], weights[few], low, high)
-        Z = _filled(Scaling(columns, rough.centre, rough.scale), X)
+        Z = filled(Scaling(columns, rough.centre, rough.scale), X)
         drawn, weights = thin(Z, weights, max(SAMPLE_ROWS, 100 * K), rng)
         X = X[drawn]
     X, weights = distinct(X, weights)
     if len(X) < K:
-        warnings.warn(
-            f"Only {len(X)} distinct rows exist, so some of the {K} components will be empty.",
-            stacklevel=4,
+        cautions.append(
+            f"Only {len(X)} distinct rows exist, so some of the {K} components will be empty."
         )
 
     profile = profile_columns(X[:, columns], weights, low, high)
@@ -75,12 +73,12 @@ def prepare(
     log_jacobian = -float(census.observed[columns] @ np.log(scale))
     rows = replace(rows, scaling=scaling, complete=census.missing == 0, log_jacobian=log_jacobian)
     sample = Rows(X, scaling, weights, rows.n_jobs, not np.isnan(X).any(), log_jacobian)
-    Z = _filled(scaling, X)
+    Z = filled(scaling, X)
     gross = _beyond(X[:, columns], profile).any(1)
     has_gross = bool(_beyond(np.array([low, high]), profile).any())
     noise = np.maximum((profile.resolution / scale) ** 2, 1e-30)
     boxes = _boxes((np.array([profile.low, profile.high]) - profile.centre) / scale, Z[gross])
-    return Table(rows, census, sample, whole, Z, gross, has_gross, noise, boxes)
+    return Table(rows, census, sample, whole, Z, gross, has_gross, noise, boxes, cautions)
 
 
 def _refuse_unusable(census: Census, K: int, names: Sequence[str] | None) -> None:
@@ -106,7 +104,8 @@ def _refuse_unusable(census: Census, K: int, names: Sequence[str] | None) -> Non
         )
 
 
-def _filled(scaling: Scaling, X: Array) -> Array:
+def filled(scaling: Scaling, X: Array) -> Array:
+    """Scaled rows with 0, the centre, in missing cells."""
     Z = scaling.apply(X).clip(-1e100, 1e100)
     Z[np.isnan(Z)] = 0
     return Z

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
@@ -14,14 +15,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from copulavb.arrays import Array
 from copulavb.components.posterior import Posterior
-from copulavb.data.census import refuse_infinite
+from copulavb.data.census import refuse_infinite, take_census
 from copulavb.data.rows import Chunk, Rows
+from copulavb.data.stream import Stream
 from copulavb.data.table import Table, prepare
 from copulavb.data.threads import serial_blas
-from copulavb.estimators import predicting, reporting
-from copulavb.estimators.model import Branch, Model
-from copulavb.estimators.validation import as_rows, check_number, generator
-from copulavb.inference.climbing import Climb, Stopping
+from copulavb.estimators import predicting, reporting, streaming
+from copulavb.estimators.model import Model
+from copulavb.estimators.validation import as_rows, check_number, generator, is_dask
+from copulavb.inference.climbing import Stopping
 from copulavb.progress import report, verbosity
 
 
@@ -66,6 +68,31 @@ class Mixture(DensityMixin, BaseEstimator):
             self._warn_of_faults()
         return self
 
+    def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+        """Update the fit with one more batch of rows, in bounded memory.
+
+        The result is close to that of `fit` on all batches so far, in whatever order the rows
+        come. `labels_` and `outliers_` are those of this batch.
+        """
+        with self._fitting():
+            rng, model = generator(self.random_state), getattr(self, "model_", None)
+            batch = as_rows(self, X, sample_weight, reset=model is None)
+            take_census(batch, self._names)  # so that an error names a row of the batch
+            X = np.array(batch.X, dtype=float)
+            weights = np.ones(len(X)) if batch.weights is None else np.array(batch.weights)
+            if model is None:
+                stream = Stream(X, weights)
+            else:
+                stream = (self._stream or streaming.stream_of(model, rng)).extended(X, weights)
+            # Constant columns and empty components are to be expected early in a stream.
+            table = self._table(Rows(stream.X, batch.scaling, stream.weights, self.n_jobs), rng)
+            afresh, stopping = partial(self._fit_table, rng=rng), self._stopping(table)
+            model, stream = streaming.refit(model, stream, len(X), table, stopping, afresh, rng)
+            self._publish(model)
+            self._stream = stream
+            self._label(batch)
+        return self
+
     def fit_predict(self, X: Any, y: Any = None, **fit_parameters: Any) -> Array:
         """Fit, with the keyword arguments of `fit`, and return `labels_`."""
         return self.fit(X, **fit_parameters).labels_
@@ -89,6 +116,12 @@ class Mixture(DensityMixin, BaseEstimator):
             raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
 
     def _prepare(self, rows: Rows, rng: np.random.Generator) -> Table:
+        table = self._table(rows, rng)
+        for caution in table.cautions:
+            warnings.warn(caution, stacklevel=3)
+        return table
+
+    def _table(self, rows: Rows, rng: np.random.Generator) -> Table:
         K = 1 if self.n_components == "auto" else self.n_components
         spherical = self.covariance_type == "spherical"
         return prepare(rows, K, rng, self._names, spherical, self._keeps_constant_columns)
@@ -102,6 +135,7 @@ class Mixture(DensityMixin, BaseEstimator):
     def _publish(self, model: Model) -> None:
         """Set every fitted attribute that does not have an entry for each row."""
         self.model_ = model
+        self._stream: Stream | None = None
         self.n_components_ = model.states[0].K
         self.covariance_type_ = model.family.covariance_type
         self.df_ = model.family.df
@@ -123,7 +157,9 @@ class Mixture(DensityMixin, BaseEstimator):
                 stacklevel=3,
             )
         count = self.model_.states[0].summary.count
-        empty = np.flatnonzero(count < min(0.5, count.sum() / len(count) / 100))
+        if not is_dask(self.labels_):  # lazy labels are not computed for a warning's sake
+            count = np.bincount(self.labels_, minlength=len(count))
+        empty = np.flatnonzero(count < 0.5)
         if len(empty):
             warnings.warn(
                 f"{'Components' if len(empty) > 1 else 'Component'} {', '.join(map(str, empty))} "
@@ -224,21 +260,9 @@ class BayesianMixture(Mixture):
         return reporting.intervals(self.model_, q, level)
 
 
-def model_of(table: Table, best: Climb[Any], branches: list[tuple[float, Any]]) -> Model:
-    """The record of a fit whose best climb is `best`, given weights and aligned states."""
-    return Model(
-        table.rows.scaling,
-        table.census.low * (table.census.low == table.census.high),
-        best.state.family,
-        table.boxes,
-        tuple(Branch(w, s.summary, getattr(s, "prior", None)) for w, s in branches),
-        best.converged,
-        np.array(best.trace) + table.rows.log_jacobian,
-    )
-
-
 def _decode(assignments: Array) -> tuple[Array, Array]:
-    """Labels and outlier flags, in place: -1 - label is the label with every bit flipped."""
+    """Labels and outlier flags. -1 - label is the label with every bit flipped."""
     outlying = assignments < 0
-    assignments ^= -outlying.astype(np.int8)
-    return assignments, outlying
+    if is_dask(assignments):
+        return np.where(outlying, ~assignments, assignments), outlying
+    return np.invert(assignments, out=assignments, where=outlying), outlying

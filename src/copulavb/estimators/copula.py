@@ -7,8 +7,8 @@ import numpy as np
 
 from copulavb.components.family import COVARIANCE_TYPES
 from copulavb.data.table import Table
-from copulavb.estimators.base import BayesianMixture, model_of
-from copulavb.estimators.model import Model
+from copulavb.estimators.base import BayesianMixture
+from copulavb.estimators.model import Model, model_of
 from copulavb.estimators.validation import check_number, check_option
 from copulavb.inference.search import Settings, search
 

@@ -10,8 +10,8 @@ from copulavb.components.family import COVARIANCE_TYPES, Family, dense
 from copulavb.components.likelihood import PointEstimate
 from copulavb.components.summary import Summary
 from copulavb.data.table import Table
-from copulavb.estimators.base import Mixture, model_of
-from copulavb.estimators.model import Model
+from copulavb.estimators.base import Mixture
+from copulavb.estimators.model import Model, model_of
 from copulavb.estimators.validation import check_number, check_option
 from copulavb.inference.averaging import by_weight
 from copulavb.inference.climbing import Climb

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.components.family import Family
@@ -9,6 +12,8 @@ from copulavb.components.likelihood import PointEstimate
 from copulavb.components.posterior import Posterior, Prior
 from copulavb.components.summary import Summary
 from copulavb.data.scaling import Scaling
+from copulavb.data.table import Table
+from copulavb.inference.climbing import Climb
 
 
 @dataclass(frozen=True)
@@ -39,3 +44,16 @@ class Model:
             else Posterior(self.family, branch.prior, branch.summary)
             for branch in self.branches
         ]
+
+
+def model_of(table: Table, best: Climb[Any], branches: list[tuple[float, Any]]) -> Model:
+    """The record of a fit whose best climb is `best`, given weights and aligned states."""
+    return Model(
+        table.rows.scaling,
+        table.census.low * (table.census.low == table.census.high),
+        best.state.family,
+        table.boxes,
+        tuple(Branch(w, s.summary, getattr(s, "prior", None)) for w, s in branches),
+        best.converged,
+        np.array(best.trace) + table.rows.log_jacobian,
+    )

@@ -56,7 +56,7 @@ def as_rows(estimator: Any, X: Any, sample_weight: Any = None, *, reset: bool) -
         header = X._meta if hasattr(X, "columns") else None
         if header is not None:
             _refuse_text(header)
-        X, weights = as_dask_arrays(X, sample_weight)
+        X, weights = as_dask_arrays(X, sample_weight, counted=reset)
         header = np.empty((1, X.shape[1])) if header is None else header
         validate_data(estimator, header, reset=reset, skip_check_array=True)
         return DaskRows(X, unscaled(X.shape[1]), weights, estimator.n_jobs)

@@ -7,8 +7,8 @@ import numpy as np
 from copulavb.components.family import COVARIANCE_TYPES, Family
 from copulavb.components.learning import first_posterior
 from copulavb.data.table import Table
-from copulavb.estimators.base import BayesianMixture, model_of
-from copulavb.estimators.model import Model
+from copulavb.estimators.base import BayesianMixture
+from copulavb.estimators.model import Model, model_of
 from copulavb.estimators.validation import check_number, check_option
 from copulavb.inference.averaging import by_weight
 from copulavb.inference.plain import kmeans_start, mean_field

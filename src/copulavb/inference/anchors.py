@@ -5,6 +5,7 @@ start the branch (j, m) of (5); alone they are the birth and the death that choo
 estimates come from short climbs on the rows concerned and serve only to rank the moves.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from copulavb.inference.starts import draw, lloyd
 
 _LOCAL = Stopping(max_iter=4, nats=0.1, learn=False)
 ANCHOR_KINDS = 3
+PAIRED = 12  # the best this many splits are paired with the best this many merges
 
 
 @dataclass(frozen=True)
@@ -34,40 +36,65 @@ class Move:
     def __add__(self, other: "Move") -> "Move":
         return Move(self.old | other.old, self.new + other.new, self.gain + other.gain)
 
+    @property
+    def hopeful(self) -> bool:
+        """Whether the other components, by settling around the move, could make up its loss."""
+        return bool(self.gain > -15 - 0.25 * sum(part.count.sum() for part in self.new))
+
     def apply(self, q: Posterior) -> Posterior:
         kept = q.summary.take([k for k in range(q.K) if k not in self.old])
         return q.updated(side_by_side([kept, *self.new]))
 
 
-class Moves:
-    """The moves away from one optimum. Each call of `draw_anchors` can improve the splits."""
+# Local climbs by what they were run on, so that those a move leaves alone need not be repeated.
+Estimates = dict[tuple[object, ...], tuple[Summary, float]]
 
-    def __init__(self, table: Table, q: Posterior, rng: np.random.Generator) -> None:
-        self.table, self.q, self.rng = table, q, rng
+
+class Moves:
+    """The moves away from one optimum."""
+
+    def __init__(
+        self, table: Table, q: Posterior, rng: np.random.Generator, estimates: Estimates
+    ) -> None:
+        self.table, self.q, self.rng, self.estimates = table, q, rng, estimates
         labels, self.outlying = hard_labels(table.sample, q)
         self.members = [np.flatnonzero(labels == k) for k in range(q.K)]
         self._bounds: dict[int, float] = {}
-        self.splits: dict[int, Move] = {}
-        pairs = {frozenset((m, p)) for m, p in enumerate(self._partners()) if m != p}
-        self.merges = [self._merge(*sorted(pair)) for pair in sorted(pairs, key=sorted)]
 
-    def draw_anchors(self, kind: int) -> None:
-        """Try one new anchor in every component, keeping each component's best split."""
-        for k, index in enumerate(self.members):
-            if len(index) > 1:
-                split = self._split(k, kind % ANCHOR_KINDS)
-                if k not in self.splits or split.gain > self.splits[k].gain + 0.5:
-                    self.splits[k] = split
+    def ranked(self, rounds: int, births: int | None) -> Iterator[Move]:
+        """Moves worth a climb, from `rounds` anchors in each component.
 
-    def relocations(self) -> list[Move]:
-        """Moves that keep K: the most promising splits, each paid for by a cheap merge."""
-        moves = []
-        for split in by_gain(list(self.splits.values()))[:8]:
-            for merge in by_gain(self.merges)[:8]:
-                # If the split component is one of the pair, its halves take over the other's rows.
-                shared = split.old & merge.old
-                moves.append(split + (Move(merge.old, (), merge.gain) if shared else merge))
-        return moves
+        If K may change, `births` is the most components that may be added.
+        """
+        pairs = {(min(m, p), max(m, p)) for m, p in enumerate(self._partners()) if m != p}
+        merges = _by_gain([self._estimate(self._merge, pair) for pair in sorted(pairs)])
+        splits: dict[int, Move] = {}
+        offered = set()
+        for number in range(rounds):
+            for k in (k for k, index in enumerate(self.members) if len(index) > 1):
+                split = self._estimate(self._split, (k,), number)
+                if k not in splits or split.gain > splits[k].gain + 0.5:
+                    splits[k] = split
+            best = _by_gain(list(splits.values()))
+            options = [_relocation(s, m) for s in best[:PAIRED] for m in merges[:PAIRED]]
+            if births is not None:
+                options += [*best[:births], *merges]
+            options = _by_gain([move for move in options if move.hopeful])
+            for move in [*_together(options), *options[: 1 + int(np.log2(self.q.K + 1))]]:
+                if (move.old, move.gain) not in offered:
+                    offered.add((move.old, move.gain))
+                    yield move
+
+    def _estimate(
+        self, run: Callable[..., tuple[Summary, float]], old: tuple[int, ...], *draw: int
+    ) -> Move:
+        family = self.q.family
+        rows = frozenset(hash(self.members[k].tobytes()) for k in old)
+        key = (rows, len(old), family.covariance_type, family.df, family.has_background, *draw)
+        if key not in self.estimates:
+            self.estimates[key] = run(*old, *draw)
+        summary, gain = self.estimates[key]
+        return Move(frozenset(old), (summary,), gain)
 
     def _pass(self, rows: Rows, start: Summary) -> Posterior:
         return self.q.updated(summarise(rows, self.q.updated(start).terms))
@@ -89,8 +116,8 @@ class Moves:
         blocks = (Z - self.q.m[k]).T.reshape(*self.q.family.blocks, -1)
         return (self.q.terms.whitener[k] @ blocks).reshape(self.q.D, -1).T
 
-    def _split(self, k: int, kind: int) -> Move:
-        index, family = self.members[k], self.q.family
+    def _split(self, k: int, number: int) -> tuple[Summary, float]:
+        index, family, kind = self.members[k], self.q.family, number % ANCHOR_KINDS
         Z, weights = self.table.Z[index], self.table.sample.weights[index]
         outlying = self.outlying[index]
         whitened = self._whitened(k, Z)
@@ -113,7 +140,7 @@ class Moves:
         start = self.q.updated(summary_of_labels(Z, weights, labels, 2, family))
         pair = climb(self.table.sample.take(index), start, _LOCAL).state
         gain = pair.objective - self._unsplit(k) if pair.summary.count.min() > 0.5 else -np.inf
-        return Move(frozenset([k]), (pair.summary,), gain)
+        return pair.summary, gain
 
     def _partners(self) -> Array:
         """For each component, the other one that would fit its mean best."""
@@ -123,28 +150,32 @@ class Moves:
         np.fill_diagonal(fit, -np.inf)
         return fit.argmax(0)
 
-    def _merge(self, m: int, p: int) -> Move:
+    def _merge(self, m: int, p: int) -> tuple[Summary, float]:
         index = np.concatenate([self.members[m], self.members[p]])
         pair = self._with_outliers([m, p])
         if len(index) == 0:
-            return Move(frozenset([m, p]), (pair.merged(),), 0.0)
+            return pair.merged(), 0.0
         rows = self.table.sample.take(index)
         starts = [pair.merged()]
         if self.q.family.has_background:  # the smaller one's rows may do better as outliers
             starts.append(pair.take([pair.count.argmax()]))
         one = max((self._pass(rows, start) for start in starts), key=lambda q: q.objective)
-        gain = one.objective - self._pass(rows, pair).objective
-        return Move(frozenset([m, p]), (one.summary,), gain)
+        return one.summary, one.objective - self._pass(rows, pair).objective
 
 
-def by_gain(moves: list[Move]) -> list[Move]:
-    return sorted((move for move in moves if move.gain > -np.inf), key=lambda move: -move.gain)
+def _by_gain(moves: list[Move]) -> list[Move]:
+    return sorted(moves, key=lambda move: -move.gain)
 
 
-def together(moves: list[Move]) -> Move | None:
-    """All promising moves that touch different components, as one, if there are several."""
+def _relocation(split: Move, merge: Move) -> Move:
+    """A split paid for by a merge. If they share a component, its halves take the other's rows."""
+    return split + (Move(merge.old, (), merge.gain) if split.old & merge.old else merge)
+
+
+def _together(ranked: list[Move]) -> list[Move]:
+    """All gaining moves that touch different components, as one move, if there are several."""
     chosen: list[Move] = []
-    for move in by_gain(moves):
+    for move in ranked:
         if move.gain > 0 and not any(move.old & other.old for other in chosen):
             chosen.append(move)
-    return sum(chosen[1:], chosen[0]) if len(chosen) > 1 else None
+    return [sum(chosen[1:], chosen[0])] if len(chosen) > 1 else []

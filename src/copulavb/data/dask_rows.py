@@ -1,0 +1,94 @@
+"""Rows held by Dask. Each block runs the same visit as a local table, on the active scheduler."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from copulavb.arrays import Array
+from copulavb.data.rows import Chunk, Result, Rows, frozen
+from copulavb.data.threads import serial_blas
+
+FAN_IN = 16  # results are combined this many at a time, on the workers
+
+
+def as_dask_arrays(X: Any, weights: Any, counted: bool) -> tuple[Any, Any]:
+    """X in blocks of whole rows, and weights in the same blocks.
+
+    Only if `counted` is anything computed: the lengths of blocks that do not know theirs.
+    """
+    X = _as_array(X, counted)
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
+    X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+    if weights is None:
+        return X, None
+    weights = _as_array(weights, counted)
+    if weights.shape != X.shape[:1]:
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {len(X)} rows.")
+    return X, weights.rechunk(X.chunks[:1])
+
+
+def _as_array(values: Any, counted: bool) -> Any:
+    if hasattr(values, "to_dask_array"):
+        return values.astype(float).to_dask_array(lengths=counted or None)
+    values = da.asarray(values)
+    unknown = np.isnan(values.shape).any()
+    return values.copy().compute_chunk_sizes() if counted and unknown else values
+
+
+def _run(action: Callable[[Rows], Result], like: Rows, X: Any, weights: Any, start: Any) -> Result:
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(float).filled(np.nan)
+    with serial_blas():
+        return action(replace(like, X=X, weights=weights, start=int(np.ravel(start)[0])))
+
+
+@dataclass(frozen=True)
+class DaskRows(Rows):
+    def _on_block(self, action: Callable[[Rows], Result]) -> Callable[..., Result]:
+        # One thread a block, since the scheduler already runs a block on each core.
+        return partial(_run, action, Rows(None, self.scaling, None, 1, self.complete))
+
+    @cached_property
+    def _starts(self) -> Array:
+        """Each block's first row. Blocks of unknown length number their rows from 0."""
+        return np.nan_to_num(np.cumsum((0, *self.X.chunks[0][:-1]))).astype(int)
+
+    @cached_property
+    def _blocks(self) -> list[tuple[Any, Any, int]]:
+        blocks = self.X.to_delayed().ravel()
+        weights = [None] * len(blocks) if self.weights is None else self.weights.to_delayed()
+        return list(zip(blocks, weights, self._starts.tolist(), strict=True))
+
+    def reduce(
+        self,
+        visit: Callable[[Chunk], Result],
+        combine: Callable[[Result, Result], Result],
+        cost: int,
+    ) -> Result:
+        action = partial(Rows.reduce, visit=visit, combine=combine, cost=cost)
+        run = dask.delayed(self._on_block(action), name="copulavb-visit", pure=False)
+        gather = dask.delayed(partial(reduce, combine), name="copulavb-combine", pure=False)
+        parts = [run(*block) for block in self._blocks]
+        while len(parts) > 1:
+            parts = [gather(parts[i : i + FAN_IN]) for i in range(0, len(parts), FAN_IN)]
+        return parts[0].compute()
+
+    def collect(self, visit: Callable[[Chunk], Array], cost: int) -> Any:
+        """A lazy array."""
+        example = visit(Chunk(frozen(np.full((1, self.X.shape[1]), np.nan)), None, 0, False))
+        axes = "ijk"[: example.ndim]
+        return da.blockwise(
+            self._on_block(partial(Rows.collect, visit=visit, cost=cost)),
+            *(axes, self.X, "ix", None, None, da.from_array(self._starts, chunks=1), "i"),
+            new_axes=dict(zip(axes[1:], example.shape[1:], strict=True)),
+            adjust_chunks={"i": self.X.chunks[0]},
+            align_arrays=False,
+            concatenate=True,
+            meta=example[:0],
+        )
