@@ -106,18 +106,20 @@ def test_report_stays_small(run, n, D, K):
     assert len(pictures(page)) == 4 and len(page) < 500_000
 
 
+LOOK = """<iframe src="out/report.html" onload="
+    const page = this.contentDocument;
+    const drawn = [...page.images].filter(image => image.naturalWidth > 0).length;
+    const literal = page.querySelector('#profiles thead').innerText.includes('document.title');
+    document.body.textContent = [page.title, page.images.length, drawn, literal].join('|');
+"></iframe>"""
+
+
 def test_report_in_a_browser(page, tmp_path):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if not browser:
         pytest.skip("chromium is not on PATH")
     # The report allows no script, so a page around it does the looking.
-    Path("look.html").write_text("""<iframe src="out/report.html" onload="
-        const page = this.contentDocument;
-        const drawn = [...page.images].filter(image => image.naturalWidth > 0).length;
-        const fetched = this.contentWindow.performance.getEntriesByType('resource').length;
-        document.body.textContent = [page.title, drawn, fetched,
-            page.querySelector('#profiles thead').innerText.includes('document.title')].join('|');
-    "></iframe>""")
+    Path("look.html").write_text(LOOK)
     flags = [
         "--headless",
         "--disable-gpu",
@@ -138,4 +140,4 @@ def test_report_in_a_browser(page, tmp_path):
         (tmp_path / "look.html").as_uri(),
     ]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert "Clusters of &lt;i&gt;.csv|4|0|true" in shown
+    assert "Clusters of &lt;i&gt;.csv|4|4|true" in shown

@@ -113,7 +113,7 @@ def fit(
             "--dependence": dependence,
         }
         alone = {"--weights": weights, "--scheduler": scheduler}
-        _check_neighbours(*(_given(group) for group in (linking, tuning, alone)), method)
+        _check_neighbours(_given(linking), _given(tuning), _given(alone), method)
         if method != Method.cvb and (k is None or max_clusters):
             raise ValueError(f"--method {method} needs -k; only cvb finds the number of clusters.")
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -93,10 +94,11 @@ def _read_plain(cells: Array, notation: Notation) -> Array | None:
     """Convert a whole column at once, or return None if some cell needs more care."""
     if notation.mark != "." or "_" in "".join(cells):
         return None
-    try:
+    with suppress(ValueError):
+        return cells.astype(float)
+    with suppress(ValueError):
         return np.where((cells == "") | (cells == "NA"), "nan", cells).astype(float)
-    except ValueError:
-        return None
+    return None
 
 
 def common_unit(cells: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice, pairwise
+from itertools import islice, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -45,11 +45,12 @@ class _Shape(NamedTuple):
 def find_table(read_rows: Callable[[], Iterator[list[str]]], header_row: int | None) -> Source:
     """Find the header and the data in rows of text. `header_row` is the user's word, if any."""
 
-    def rows(after: int = 0) -> Iterator[Row]:
-        numbered = islice(enumerate(read_rows(), 1), after, None)
-        return (Row(number, cells) for number, cells in numbered if any(map(str.strip, cells)))
+    def rows(after: int) -> Iterator[tuple[int, list[str]]]:
+        for row in islice(enumerate(read_rows(), 1), after, None):
+            if row[1] and (row[1][0].strip() or any(map(str.strip, row[1]))):
+                yield row
 
-    head = _take_head(rows((header_row or 1) - 1))
+    head = _take_head(starmap(Row, rows((header_row or 1) - 1)))
     shape = _find_shape(head)
     if header_row is None:
         header = _find_header(head, shape)
@@ -236,16 +237,16 @@ def _notes(head: list[Row], header: Row | None, first: Row) -> list[str]:
     return notes
 
 
-def _blocks(rows: Iterator[Row], width: int) -> Iterator[Block]:
+def _blocks(rows: Iterator[tuple[int, list[str]]], width: int) -> Iterator[Block]:
     size = block_rows(width)
     held = list(islice(rows, size + _FOOT))
     while len(held) == size + _FOOT:
         yield _block(held[:size], width)
         held = held[size:] + list(islice(rows, size))
-    end = len(held)
-    while end > 1 and _is_footer(held[end - 1], held[max(end - _FOOT, 0) : end - 1], width):
-        end -= 1
-    yield _block(held[:end], width)._replace(skipped=[row.number for row in held[end:]])
+    last, skipped = list(starmap(Row, held[-_FOOT:])), []
+    while len(last) > 1 and _is_footer(last[-1], last[:-1], width):
+        skipped.append(last.pop().number)
+    yield _block(held[: len(held) - len(skipped)], width)._replace(skipped=sorted(skipped))
 
 
 def _is_footer(row: Row, above: list[Row], width: int) -> bool:
@@ -261,7 +262,7 @@ def _is_footer(row: Row, above: list[Row], width: int) -> bool:
     return bool(_TOTAL.fullmatch(label)) and not is_category
 
 
-def _block(rows: list[Row], width: int) -> Block:
+def _block(rows: list[tuple[int, list[str]]], width: int) -> Block:
     short = []
     for number, cells in rows:
         if len(cells) < width:
@@ -275,5 +276,7 @@ def _block(rows: list[Row], width: int) -> Block:
                     "separator, or give --separator or --header."
                 )
             del cells[width:]
-    table = np.array([row.cells for row in rows], object)
-    return Block(pd.DataFrame(table, [row.number for row in rows], dtype=object), short=short)
+    numbers, lists = zip(*rows, strict=True)
+    return Block(
+        pd.DataFrame(np.array(lists, object), np.array(numbers), dtype=object), short=short
+    )

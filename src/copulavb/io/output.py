@@ -66,9 +66,11 @@ def csv_writer(file: IO[str], header: Sequence[str]) -> WriteBlock:
     writer = csv.writer(file)
     writer.writerow(defuse([*header, *result_names(header)]))
 
-    def write(cells: pd.DataFrame, _: Mapping[int, Array], results: Sequence[Array]) -> None:
-        texts = [(as_text(column).tolist(), is_numeric(column)) for _, column in cells.items()]
-        columns = [text if numeric else defuse(text) for text, numeric in texts]
+    def write(cells: pd.DataFrame, numbers: Mapping[int, Array], results: Sequence[Array]) -> None:
+        columns = []
+        for j, column in cells.items():
+            text = as_text(column).tolist()
+            columns.append(text if j in numbers or is_numeric(column) else defuse(text))
         labels, probability, outlier = results
         added = labels.tolist(), probability.round(6).tolist(), outlier.tolist()
         writer.writerows(zip(*columns, *added, strict=True))

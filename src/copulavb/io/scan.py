@@ -12,6 +12,7 @@ from copulavb.io.cells import MISSING, Notation, common_unit, read_numbers, tidy
 from copulavb.io.source import ReadOptions, as_text, is_numeric
 from copulavb.wording import quoted
 
+_PLAINLY_TEXT = 1000  # more distinct words than distinct numbers
 _PADDED = re.compile(r"0\d+")
 
 
@@ -48,14 +49,16 @@ def scan_block(
     cells: pd.DataFrame, columns: list[Column], options: ReadOptions, usual_mark: str
 ) -> Array:
     """Update `columns` from a block, and return its numbers, (columns, rows), NaN where none."""
-    series = [cells[j] for j in range(len(columns))]
-    texts = {j: as_text(column) for j, column in enumerate(series) if not is_numeric(column)}
+    # Reading names or addresses as numbers is slow, and after so many there is no doubt.
+    open_columns = [column for column in columns if column.variety > -_PLAINLY_TEXT]
+    series = {column.position: cells[column.position] for column in open_columns}
+    texts = {j: as_text(column) for j, column in series.items() if not is_numeric(column)}
     _settle_notation([(columns[j], text) for j, text in texts.items()], options, usual_mark)
     missing = MISSING | {tidy(word).casefold() for word in options.missing or ()}
     codes = [float(word) for word in options.missing or () if re.fullmatch(r"-?\d+\.?\d*", word)]
 
-    values = np.empty((len(columns), len(cells)))
-    for j, column in enumerate(columns):
+    values = np.full((len(columns), len(cells)), np.nan)
+    for j, column in zip(series, open_columns, strict=True):
         if j in texts:
             notation = Notation(column.mark or ".", column.unit)
             values[j], is_word = read_numbers(texts[j], notation, missing)

@@ -62,8 +62,10 @@ def as_text(column: pd.Series) -> Array:
     """Return a column's cells as strings, empty where the file holds no value."""
     if column.dtype == object:  # sources use this type for strings only
         return column.to_numpy()
-    if str(column.dtype) in ("float32", "float[pyarrow]"):  # widening would add false digits
-        cells = column.to_numpy(np.float32, na_value=np.nan).astype(str).astype(object)
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind in "iufU":
+        return column.array.__arrow_array__().cast("string").fill_null("").to_numpy()
+    if column.dtype == np.float32:  # widening would add false digits
+        cells = column.to_numpy().astype(str).astype(object)
     else:
         cells = np.array(list(map(str, column.to_numpy(object))), object)
     cells[column.isna().to_numpy()] = ""
