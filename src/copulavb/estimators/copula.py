@@ -1,15 +1,25 @@
 """Copula variational Bayes."""
 
+import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
+from copulavb.arrays import Array
 from copulavb.components.family import COVARIANCE_TYPES
+from copulavb.data.census import take_census
+from copulavb.data.neighbours_input import Layout, as_layout
 from copulavb.data.table import Table
+from copulavb.data.threads import serial_blas
+from copulavb.estimators import neighbour_predicting, predicting
 from copulavb.estimators.base import BayesianMixture
+from copulavb.estimators.coupling import Coupling
 from copulavb.estimators.model import Model, model_of
-from copulavb.estimators.validation import check_number, check_option
+from copulavb.estimators.neighbour_fitting import Options, fit_with_neighbours
+from copulavb.estimators.validation import as_rows, check_number, check_option, generator, is_dask
+from copulavb.inference.field_search import refuse_oversized_field
 from copulavb.inference.search import Settings, search
 
 
@@ -26,6 +36,18 @@ class CopulaMixture(BayesianMixture):
         towards a shared diagonal as far as the data warrant.
     df : float or "auto", default "auto"
         Degrees of freedom of Student-t components; `inf` is Gaussian.
+    copula : {"graph", "field"}, default "graph"
+        How neighbours' labels depend on each other: pair by pair along a graph, or through
+        smooth fields over the positions.
+    neighbors : {"auto", "features"}, default "auto"
+        "auto" takes the `coords` or `graph` given to `fit`, if any. "features" links rows with
+        similar values, for curved clusters.
+    dependence : float in [0, 1) or "auto", default "auto"
+        The copula's correlation. 0 is the independent fit.
+    n_neighbors : int, optional
+        How many nearest rows each row is linked to. By default the positions decide.
+    rank : int, optional
+        The number of landmarks of a field, 200 by default. N gives the dense kernel.
     search_effort : float, default 1.0
         Scales the number of starts and anchors tried.
     weight_concentration_prior, max_iter, tol, random_state, n_jobs, verbose
@@ -42,6 +64,13 @@ class CopulaMixture(BayesianMixture):
         The best bound seen for each number of components visited.
     branch_weights_ : array
         The weights of the distinct optima that predictions average over.
+    dependence_ : float
+        The copula's correlation, 0 if rows are independent.
+    pseudo_likelihood_ : float
+        How well each row is predicted from the others, in nats. Every fit has it, whereas
+        `elbo_` is NaN on a graph with cycles.
+    responsibilities_ : array of shape (N, K)
+        The memberships of the training rows. Set only by a fit with neighbours.
 
     References
     ----------
@@ -64,6 +93,11 @@ class CopulaMixture(BayesianMixture):
         max_components: int = 200,
         covariance_type: str = "auto",
         df: float | str = "auto",
+        copula: str = "graph",
+        neighbors: str = "auto",
+        dependence: float | str = "auto",
+        n_neighbors: int | None = None,
+        rank: int | None = None,
         search_effort: float = 1.0,
         weight_concentration_prior: float = 1.0,
         max_iter: int = 1000,
@@ -76,6 +110,11 @@ class CopulaMixture(BayesianMixture):
         self.max_components = max_components
         self.covariance_type = covariance_type
         self.df = df
+        self.copula = copula
+        self.neighbors = neighbors
+        self.dependence = dependence
+        self.n_neighbors = n_neighbors
+        self.rank = rank
         self.search_effort = search_effort
         self.weight_concentration_prior = weight_concentration_prior
         self.max_iter = max_iter
@@ -91,6 +130,126 @@ class CopulaMixture(BayesianMixture):
         check_option("covariance_type", self.covariance_type, ("auto", *COVARIANCE_TYPES))
         check_number("df", self.df, 0, exclusive=True, auto=True)
         check_number("search_effort", self.search_effort, 0)
+        check_option("copula", self.copula, ("graph", "field"))
+        check_option("neighbors", self.neighbors, ("auto", "features"))
+        check_number("dependence", self.dependence, 0, auto=True)
+        if self.dependence != "auto" and not float(self.dependence) < 1:
+            raise ValueError(f"dependence is a correlation below 1, not {self.dependence!r}.")
+        for name in ("n_neighbors", "rank"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 1, whole=True)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        coords: Any = None,
+        graph: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit the mixture, letting neighbouring rows inform each other if there are any.
+
+        Parameters
+        ----------
+        X : array, memory map or data frame of shape (N, D)
+            NaN, pandas NA and masked cells are missing, and are integrated out. Without
+            neighbours it may be Dask's.
+        y : ignored
+        sample_weight : array of shape (N,), optional
+            Row counts, for independent rows only.
+        coords : array or data frame of shape (N,) or (N, P), optional
+            Positions in one common unit, or times, which may be dates.
+        graph : sparse matrix of shape (N, N), optional
+            Links between rows in place of `coords`, in either direction. Heavier is closer.
+        groups : array of shape (N,), optional
+            Rows of different groups, such as slides or wells, are never neighbours.
+        """
+        if coords is None and graph is None and groups is None and self.neighbors == "auto":
+            return super().fit(X, sample_weight=sample_weight)
+        with self._fitting():
+            if sample_weight is not None:
+                raise ValueError(
+                    "sample_weight cannot be used with neighbours: a repeated row has no place of "
+                    "its own among them. Leave out one or the other."
+                )
+            _refuse_dask(X)
+            rng, rows = generator(self.random_state), as_rows(self, X, reset=True)
+            layout = _layout(len(rows), coords, graph, groups, self.neighbors == "features")
+            if self.copula == "field":
+                if graph is not None:
+                    raise ValueError("copula='field' needs coords. For a graph use copula='graph'.")
+                K = 2 if self.n_components == "auto" else self.n_components
+                refuse_oversized_field(len(rows), K, self.rank)
+            self._fit_linked(self._prepare(rows, rng), layout, rng)
+            self._warn_of_faults()
+        return self
+
+    def _fit_linked(self, table: Table, layout: Layout, rng: np.random.Generator) -> None:
+        alone, found = self._fit_table(table, rng), None
+        rho = None if self.dependence == "auto" else float(self.dependence)
+        if rho != 0 and 1 not in (self.n_components, self.max_components):
+            kinds = self.copula == "field", self.neighbors == "features"
+            options = Options(*kinds, rho, self.n_neighbors, self.rank)
+            found = fit_with_neighbours(table, alone, layout, options, self._settings(table), rng)
+            if found is None:
+                warnings.warn(
+                    "No dependence was found between the labels of neighbouring rows, so the rows "
+                    "were treated as independent.",
+                    stacklevel=3,
+                )
+        self._publish(found[0] if found else replace(alone, coupling=Coupling()))
+        self._label(table.rows)
+        if found:
+            self.responsibilities_, self.labels_ = found[1], found[1].argmax(1)
+        else:
+            self.responsibilities_ = self._visit(table.rows, predicting.memberships)
+
+    def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+        """Update the fit with one more batch of independent rows, in bounded memory."""
+        if self.neighbors == "features" or getattr(self, "dependence_", 0) > 0:
+            raise ValueError("partial_fit is for independent rows. With neighbours, use fit.")
+        return super().partial_fit(X, sample_weight=sample_weight)
+
+    def predict(
+        self, X: Any, *, coords: Any = None, graph: Any = None, groups: Any = None
+    ) -> Array:
+        """The most probable cluster of each row, (N,). See `predict_proba` for neighbours."""
+        r = self._linked_memberships(X, coords, graph, groups)
+        return super().predict(X) if r is None else r.argmax(1)
+
+    def predict_proba(
+        self, X: Any, *, coords: Any = None, graph: Any = None, groups: Any = None
+    ) -> Array:
+        """The probability of each cluster for each row, (N, K).
+
+        After a fit with `coords` or `graph`, give those of the new rows too, or else the rows are
+        treated as independent.
+        """
+        r = self._linked_memberships(X, coords, graph, groups)
+        return super().predict_proba(X) if r is None else r
+
+    def _linked_memberships(self, X: Any, coords: Any, graph: Any, groups: Any) -> Array | None:
+        """None if the rows are to be treated as independent."""
+        check_is_fitted(self)
+        coupling = self.model_.coupling
+        in_features = coupling is not None and coupling.in_features
+        if coords is None and graph is None and groups is None and not in_features:
+            return None
+        if coupling is None:
+            raise ValueError(
+                "This model was fitted without neighbours, so it cannot use coords, graph or "
+                "groups. Leave them out, or give them to fit too."
+            )
+        _refuse_dask(X)
+        rows = self._rows(X)
+        layout = _layout(len(rows), coords, graph, groups, self.neighbors == "features")
+        if coupling.dependence == 0:
+            return None
+        rows = replace(rows, complete=take_census(rows, self._names).missing == 0)
+        with serial_blas():
+            return neighbour_predicting.memberships(self.model_, rows, layout)
 
     def _settings(self, table: Table) -> Settings:
         return Settings(
@@ -112,3 +271,27 @@ class CopulaMixture(BayesianMixture):
         super()._publish(model)
         self.elbo_by_k_ = dict(model.bound_by_k)
         self.branch_weights_ = np.array([branch.weight for branch in model.branches])
+        self.dependence_ = model.coupling.dependence if model.coupling else 0.0
+        self.pseudo_likelihood_ = neighbour_predicting.pseudo_likelihood(model)
+        self.__dict__.pop("responsibilities_", None)
+
+
+def _refuse_dask(X: Any) -> None:
+    if is_dask(X):
+        raise ValueError(
+            "Neighbours need all rows on one machine, so X cannot be a Dask collection. Pass "
+            "X.compute(), or a memory map."
+        )
+
+
+def _layout(N: int, coords: Any, graph: Any, groups: Any, in_features: bool) -> Layout:
+    given = coords is not None or graph is not None
+    if given and in_features:
+        raise ValueError(
+            "neighbors='features' finds the neighbours in X. Leave out coords and graph."
+        )
+    if not given and not in_features:
+        raise ValueError(
+            "groups only says which rows are not neighbours. Give coords or graph too."
+        )
+    return as_layout(N, coords, graph, groups)

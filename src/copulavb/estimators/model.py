@@ -13,6 +13,7 @@ from copulavb.components.posterior import Posterior, Prior
 from copulavb.components.summary import Summary
 from copulavb.data.scaling import Scaling
 from copulavb.data.table import Table
+from copulavb.estimators.coupling import Coupling
 from copulavb.inference.climbing import Climb
 
 
@@ -35,6 +36,7 @@ class Model:
     converged: bool
     trace: Array  # the objective after each pass, in the user's units
     bound_by_k: dict[int, float] = field(default_factory=dict)
+    coupling: Coupling | None = None  # after a fit with neighbours
 
     @cached_property
     def states(self) -> list[Posterior | PointEstimate]:

@@ -1,0 +1,89 @@
+"""Checks on the user's `coords`, `graph` and `groups`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from copulavb.arrays import Array
+
+
+class Layout(NamedTuple):
+    """What the user said about which rows are neighbours."""
+
+    positions: Array | None  # (N, P)
+    matrix: sparse.coo_array | None  # (N, N)
+    groups: Array  # (N,), numbered from 0
+    group_names: tuple[str, ...]  # empty if no groups were given
+
+
+def as_layout(N: int, coords: Any, graph: Any, groups: Any) -> Layout:
+    if coords is not None and graph is not None:
+        raise ValueError("Both coords and graph say which rows are neighbours. Give only one.")
+    numbers, names = (np.zeros(N, int), ()) if groups is None else _as_groups(groups, N)
+    positions = None if coords is None else _as_positions(coords, N)
+    return Layout(positions, None if graph is None else _as_matrix(graph, N), numbers, names)
+
+
+def _as_positions(coords: Any, N: int) -> Array:
+    shape = np.shape(coords)
+    if len(shape) not in (1, 2) or shape[0] != N or 0 in shape or sparse.issparse(coords):
+        raise ValueError(
+            f"coords has shape {shape}, but X has {N} rows. Give a dense array of shape ({N},) "
+            f"or ({N}, P), with one position for each row."
+        )
+    if not isinstance(coords, pd.DataFrame | pd.Series | pd.Index | np.ndarray):
+        coords = np.asarray(coords)
+    columns = [_as_numbers(column) for _, column in pd.DataFrame(coords).infer_objects().items()]
+    positions = np.column_stack(columns)
+    bad = np.flatnonzero(~np.isfinite(positions).all(1))
+    if len(bad):
+        raise ValueError(
+            f"coords has a missing or infinite position in row {bad[0]} ({len(bad)} of {N} rows "
+            "have one). Give every row a position, or leave those rows out."
+        )
+    return positions
+
+
+def _as_numbers(column: pd.Series) -> Array:
+    """One column of positions. Dates and durations become seconds."""
+    if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    try:
+        return column.to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"coords must hold numbers or dates ({error}). Convert text to either first, for "
+            "example with pandas.to_datetime."
+        ) from None
+
+
+def _as_matrix(graph: Any, N: int) -> sparse.coo_array:
+    if np.shape(graph) != (N, N):
+        raise ValueError(
+            f"graph has shape {np.shape(graph)}, but X has {N} rows, so it must be a matrix of "
+            f"shape ({N}, {N}). If you take some rows of X, take the same rows and columns of it."
+        )
+    matrix = sparse.csr_array(graph, dtype=float).tocoo()
+    for bad in np.flatnonzero(~np.isfinite(matrix.data) | (matrix.data < 0))[:1]:
+        weight = matrix.data[bad]
+        raise ValueError(
+            f"graph has the {'negative' if weight < 0 else 'non-finite'} weight {weight:g} "
+            f"between rows {matrix.row[bad]} and {matrix.col[bad]}. Weights say how strongly "
+            "rows are linked, from 0 up."
+        )
+    return matrix
+
+
+def _as_groups(groups: Any, N: int) -> tuple[Array, tuple[str, ...]]:
+    if np.shape(groups) not in ((N,), (N, 1)):
+        raise ValueError(
+            f"groups has shape {np.shape(groups)}, but X has {N} rows. Give one group for each row."
+        )
+    numbers, names = pd.factorize(np.asarray(groups, dtype=object).ravel(), sort=True)
+    if numbers.min() < 0:
+        raise ValueError(f"groups is missing in row {numbers.argmin()}. Give every row a group.")
+    return numbers, tuple(map(str, names))

@@ -1,0 +1,62 @@
+"""The driver for rows with neighbours: alternate the labels' update with the components' (1)."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from copulavb.components.learning import learn_prior
+from copulavb.components.passes import log_densities, summarise
+from copulavb.components.posterior import Posterior
+from copulavb.data.rows import Rows
+from copulavb.labels.beliefs import Beliefs, Copula
+from copulavb.progress import report
+
+Labels = TypeVar("Labels", bound=Copula)
+
+
+@dataclass(frozen=True)
+class Coupled(Generic[Labels]):
+    """A fit with neighbours. Scores are in scaled units."""
+
+    q: Posterior
+    copula: Labels
+    beliefs: Beliefs  # given q
+    trace: tuple[float, ...]  # the ELBO after each round, NaN where there is none
+    converged: bool
+
+    @property
+    def pseudo_likelihood(self) -> float:
+        """(9)."""
+        return self.beliefs.pseudo - self.q.divergence
+
+    @property
+    def score(self) -> float:
+        """The ELBO if there is one, or else (9)."""
+        return self.pseudo_likelihood if np.isnan(self.trace[-1]) else self.trace[-1]
+
+
+def climb_coupled(
+    rows: Rows, q: Posterior, copula: Labels, rounds: int, tol: float, announce: bool = False
+) -> Coupled[Labels]:
+    """Stop when the score per row and the memberships have both settled.
+
+    (9) need not rise, so it can stand still by chance while boundaries are on the move.
+    """
+
+    def relabel(q: Posterior, trace: tuple[float, ...]) -> Coupled[Labels]:
+        beliefs = copula.update(log_densities(rows, q.terms))
+        return Coupled(q, copula, beliefs, (*trace, beliefs.bound - q.divergence), False)
+
+    fit = relabel(q, ())
+    while len(fit.trace) < rounds:
+        before = fit
+        q = q.updated(summarise(rows, q.terms, fit.beliefs.log_prior))
+        q = learn_prior(q) if len(fit.trace) % 4 == 1 else q
+        fit = relabel(q, fit.trace)
+        if announce and len(fit.trace) % 10 == 0:
+            report(f"Passing messages between neighbours: round {len(fit.trace)}")
+        steady = abs(fit.score - before.score) < tol * len(rows)
+        if steady and np.abs(fit.beliefs.r - before.beliefs.r).sum() < tol**0.5 / 5 * len(rows):
+            return Coupled(q, copula, fit.beliefs, fit.trace, True)
+    return fit

@@ -1,0 +1,73 @@
+"""Rows with their graph: how a fit with the graph copula begins, and how it is carried on."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from copulavb.arrays import Array
+from copulavb.components.posterior import Posterior
+from copulavb.data.neighbours import Graph
+from copulavb.data.rows import Rows
+from copulavb.inference.coupled import Coupled, climb_coupled
+from copulavb.labels.forest import Forest, ForestCopula, rooted
+from copulavb.labels.graph import GraphCopula
+
+PairCopula = GraphCopula | ForestCopula
+PairFit = Coupled[PairCopula]
+
+ROUGH_ROUNDS, ROUGH_TOL = 12, 1e-4  # enough to compare fits
+WEAK_LAM = 0.1  # where annealing starts
+DOUBT = 1e-3  # of a start's labels
+SPREAD_STEPS = 4
+MOST_EVIDENCE = 10.0  # nats that one row may contribute to an average over its neighbourhood
+LABELLING_ROUNDS, LABELLING_CHANGE = 200, 1e-4
+
+
+@dataclass(frozen=True)
+class Linked:
+    rows: Rows
+    graph: Graph
+    exact: bool  # whether the graph, and any that it was cut from, is a forest
+
+    @cached_property
+    def forest(self) -> Forest:
+        return rooted(self.graph)
+
+    def copula(
+        self, r: Array, lam: float, target: float | None, offsets: Array | None = None
+    ) -> PairCopula:
+        """Start at `lam` and move to `target`, or learn it if None. A forest needs no annealing."""
+        if self.exact:
+            return ForestCopula(self.forest, r.shape[1], target or lam, target is None, offsets)
+        return GraphCopula(self.graph, r, lam, target, self.rows.n_jobs, offsets)
+
+    def rough(self, q: Posterior, r: Array, lam: float, target: float | None) -> PairFit:
+        return climb_coupled(self.rows, q, self.copula(r, lam, target), ROUGH_ROUNDS, ROUGH_TOL)
+
+    def varied(self, fit: PairFit, q: Posterior) -> PairFit:
+        """Carry on from a copy of `fit`, with the components `q`."""
+        return climb_coupled(self.rows, q, fit.copula.copy(), ROUGH_ROUNDS, ROUGH_TOL)
+
+    def take(self, index: Array) -> "Linked":
+        return replace(self, rows=self.rows.take(index), graph=self.graph.take(index))
+
+    def first_beliefs(self, densities: Array) -> Array:
+        """(N, K): the label that each row's neighbourhood favours as a whole."""
+        evidence = np.maximum(densities - densities.max(1, keepdims=True), -MOST_EVIDENCE)
+        return softmax(4 * SPREAD_STEPS * self.graph.averaged(evidence, SPREAD_STEPS), axis=1)
+
+    def memberships(self, densities: Array, lam: float, offsets: Array) -> Array:
+        """r for new rows, (N, K), with every parameter held."""
+        copula = self.copula(self.first_beliefs(densities), lam, lam, offsets)
+        r = copula.update(densities).r
+        for _ in range(0 if self.exact else LABELLING_ROUNDS):
+            before, r = r, copula.update(densities).r
+            if np.abs(r - before).sum() < LABELLING_CHANGE * len(r):
+                break
+        return r
+
+
+def beliefs_of(labels: Array, K: int) -> Array:
+    return (np.eye(K) * (1 - DOUBT) + DOUBT / K)[labels]

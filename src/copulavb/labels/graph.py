@@ -1,0 +1,179 @@
+"""Message passing (7) and offsets (8) on a graph with cycles.
+
+A sweep has two halves: every edge renews its two messages from the beliefs, then every row renews
+its belief from the messages. Neither half reads what it writes, so the result depends on neither
+the order of the rows nor the number of threads.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from copulavb.arrays import Array
+from copulavb.compiling import kernel
+from copulavb.data.neighbours import Graph
+from copulavb.data.threads import thread_map
+from copulavb.labels.beliefs import Beliefs
+from copulavb.labels.pair import edge_lams
+
+DAMPING = 0.25  # the share of the old message that is kept
+SWEEPS = 3  # for each update of the components
+LEAST_LAM, MOST_LAM = 1e-3, 0.98
+_BLOCK_CELLS = 1 << 17
+_SAFE_FACTORS = 16  # so many factors of (7) can be multiplied without leaving float64
+
+
+@kernel
+def _exponentiate(start: int, stop: int, densities: Array, likelihood: Array) -> float:
+    """likelihood = exp(l - max_k l). Returns the sum of the maxima."""
+    total = 0.0
+    for n in range(start, stop):
+        top = densities[n, 0]
+        for k in range(densities.shape[1]):
+            top = max(top, densities[n, k])
+        for k in range(densities.shape[1]):
+            likelihood[n, k] = math.exp(densities[n, k] - top)
+        total += top
+    return total
+
+
+@kernel
+def _send(
+    start: int, stop: int, ends: Array, lams: Array, r: Array, keep: float, M: Array
+) -> float:
+    """The second line of (7). M[2e + i] is the message that arrives at row ends[e, i]."""
+    K = r.shape[1]
+    forward, backward = np.empty(K), np.empty(K)
+    for e in range(start, stop):
+        n, m, floor, slope = ends[e, 0], ends[e, 1], 1 - lams[e], lams[e] * K
+        forward_sum = backward_sum = 0.0
+        for k in range(K):
+            forward[k] = r[n, k] / (floor + slope * M[2 * e, k])
+            backward[k] = r[m, k] / (floor + slope * M[2 * e + 1, k])
+            forward_sum += forward[k]
+            backward_sum += backward[k]
+        forward_share, backward_share = (1 - keep) / forward_sum, (1 - keep) / backward_sum
+        for k in range(K):
+            # The constant keeps float32 clear of subnormal numbers, which are slow.
+            M[2 * e + 1, k] = keep * M[2 * e + 1, k] + forward_share * forward[k] + 1e-30
+            M[2 * e, k] = keep * M[2 * e, k] + backward_share * backward[k] + 1e-30
+    return 0.0
+
+
+@kernel
+def _receive(
+    start: int,
+    stop: int,
+    starts: Array,
+    slots: Array,
+    lams: Array,
+    M: Array,
+    exp_w: Array,
+    likelihood: Array,
+    opinion: Array,
+    r: Array,
+) -> float:
+    """The first line of (7), as opinion = softmax(correction), and r. Returns the sum in (9)."""
+    K = r.shape[1]
+    product, logs, total = np.empty(K), np.empty(K), 0.0
+    for n in range(start, stop):
+        hub = starts[n + 1] - starts[n] > _SAFE_FACTORS
+        for k in range(K):
+            product[k], logs[k] = exp_w[k], 0.0
+        for i in range(starts[n], starts[n + 1]):
+            slot = slots[i]
+            floor, slope = 1 - lams[slot >> 1], lams[slot >> 1] * K
+            for k in range(K):
+                product[k] *= floor + slope * M[slot, k]
+            if hub and (starts[n + 1] - 1 - i) % _SAFE_FACTORS == 0:
+                for k in range(K):
+                    logs[k] += math.log(product[k])
+                    product[k] = 1.0
+        if hub:
+            top = logs[0]
+            for k in range(K):
+                top = max(top, logs[k])
+            for k in range(K):
+                product[k] = math.exp(max(logs[k] - top, -600.0))
+        mass = evidence = 0.0
+        for k in range(K):
+            mass += product[k]
+            evidence += product[k] * likelihood[n, k]
+        for k in range(K):
+            opinion[n, k] = product[k] / mass
+            r[n, k] = product[k] * likelihood[n, k] / evidence
+        total += math.log(evidence / mass)
+    return total
+
+
+class GraphCopula:
+    """Pair copulas on the edges of any graph.
+
+    The messages start from `r`. The strength starts at `lam` and moves towards `target`, or to
+    the maximum of (9) if that is None. Offsets are learned unless they are given.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        r: Array,
+        lam: float,
+        target: float | None,
+        n_jobs: int | None,
+        offsets: Array | None = None,
+    ) -> None:
+        self.graph, self.lam, self.target, self.n_jobs = graph, lam, target, n_jobs
+        self.K = r.shape[1]
+        self.learns_offsets = offsets is None
+        self.offsets = np.zeros(self.K) if offsets is None else offsets
+        self.lams = edge_lams(lam, graph.weights, self.K)
+        self.messages = r.astype(np.float32, order="C")[graph.ends[:, ::-1].ravel()]
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other.messages = self.messages.copy()
+        return other
+
+    def update(self, densities: Array) -> Beliefs:
+        N, graph = len(self.graph), self.graph
+        likelihood, opinion, r = (np.empty((N, self.K)) for _ in range(3))
+        maxima = self._in_blocks(_exponentiate, N, np.ascontiguousarray(densities), likelihood)
+
+        def receive(lams: Array) -> float:
+            given = *graph.incidence, lams, self.messages, np.exp(self.offsets), likelihood
+            return self._in_blocks(_receive, N, *given, opinion, r)
+
+        lam = self._next_lam(lambda lam: receive(edge_lams(lam, graph.weights, self.K)))
+        if lam != self.lam:
+            self.lam, self.lams = lam, edge_lams(lam, graph.weights, self.K)
+        for _ in range(SWEEPS):
+            pseudo = maxima + receive(self.lams)
+            sent = graph.ends, self.lams, r, DAMPING, self.messages
+            self._in_blocks(_send, len(graph.ends), *sent)
+        if self.learns_offsets:  # (8), with one row added so that an empty component stays finite
+            ones = np.ones(N)
+            offsets = self.offsets + np.log((ones @ r + 1) / (ones @ opinion + 1))
+            self.offsets = np.maximum(offsets - offsets.max(), -50)
+        return Beliefs(r, np.log(opinion, out=opinion), pseudo, np.nan)
+
+    def _next_lam(self, pseudo: Callable[[float], float]) -> float:
+        """Anneal towards the target, or take a Newton step on (9) with the messages held."""
+        if self.target is not None:
+            return min(self.target, 1.5 * self.lam)
+        x, h, longest = logit(self.lam), 0.05, 0.5
+        below, here, above = (pseudo(float(expit(x + shift))) for shift in (-h, 0, h))
+        slope, bend = (above - below) / (2 * h), (2 * here - above - below) / h**2
+        step = slope / max(bend, abs(slope) / longest, 1e-9)
+        return float(np.clip(expit(x + step), LEAST_LAM, MOST_LAM))
+
+    def _in_blocks(self, function: Callable[..., float], count: int, *arguments: Any) -> float:
+        size = max(_BLOCK_CELLS // self.K, 1)
+
+        def run(start: int) -> float:
+            return function(start, min(start + size, count), *arguments)
+
+        return sum(thread_map(run, range(0, count, size), self.n_jobs))
