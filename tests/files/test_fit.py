@@ -163,7 +163,7 @@ def test_memory_does_not_grow_with_the_table(run, small_blocks, suffix):
         ("penguins.csv --dependence 0.5", "--dependence needs --coords"),
         ("penguins.csv --coords year --method vb -k 2", "--coords needs --method cvb"),
         ("penguins.csv --coords year --weights year", "independent rows only"),
-        ("penguins.csv --out penguins.csv", "must name a folder"),
+        ("penguins.csv --out penguins.csv", "needs a folder"),
     ],
 )
 def test_bad_input_gets_one_line(run, penguins, arguments, message):

@@ -71,7 +71,9 @@ def test_grid_is_drawn_as_an_image_in_any_row_order(ax):
 def test_timeline_has_a_lane_for_each_group(ax):
     plots.plot_timeline([3, 1, 2, 5], [0, 1, 1, 0], groups=["b", "a", "b", "b"], ax=ax)
     assert [label.get_text() for label in ax.get_yticklabels()] == ["a", "b"]
-    assert [line.get_xydata().tolist() for line in ax.lines] == [[[3, 1], [5, 1]], [[1, 0], [2, 1]]]
+    (marks,) = ax.collections
+    assert marks.get_offsets().tolist() == [[3, 1], [1, 0], [2, 1], [5, 1]]
+    assert_allclose(marks.get_facecolors()[:, :3], plots.cluster_colors(2)[[0, 1, 1, 0]])
 
 
 def pictures(page):

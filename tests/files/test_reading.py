@@ -85,6 +85,12 @@ def test_numbers_as_names(read, names):
     assert_array_equal(X, NUMBERS)
 
 
+@pytest.mark.parametrize("index", [True, False])
+def test_whole_numbers_under_pandas_own_names(read, index):
+    values = [[500, 72], [640, 95], [310, 88], [720, 41]]
+    assert_array_equal(read(pd.DataFrame(values).to_csv(index=index)).X, values)
+
+
 def test_first_row_that_resembles_names_is_data_below_a_header(read):
     assert read(",a,b\nx,0,1\ny,0.5,2.5\nz,1.5,0.5\n").X.shape == (3, 2)
 

@@ -7,12 +7,16 @@ from typing import Annotated
 
 import typer
 
+from copulavb.cli.compare import compare
 from copulavb.cli.fit import fit
 from copulavb.cli.predict import predict
+from copulavb.cli.reproduce import reproduce
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(fit)
 app.command()(predict)
+app.command()(compare)
+app.command()(reproduce)
 
 
 def _show_version(wanted: bool) -> None:

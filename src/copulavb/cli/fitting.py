@@ -1,6 +1,5 @@
 """`copulavb fit`: its work, from the table to the printed summary and the three files."""
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from copulavb.cli.inputs import Inputs, Roles, describe, gather
 from copulavb.cli.results import Assigner, assign, cluster_table, describe_doubts
 from copulavb.cli.terminal import progress, say, show_notes, show_table
 from copulavb.extras import require
-from copulavb.io.output import refuse_overwriting, result_names, row_writer
+from copulavb.io.output import check_folder, refuse_overwriting, result_names, row_writer
 from copulavb.io.source import ReadOptions
 from copulavb.io.table import open_table
 from copulavb.progress import report
@@ -70,11 +69,7 @@ def _check_outputs(job: Job) -> None:
     if job.out is None:
         return
     refuse_overwriting(job.outputs, [job.table, job.roles.edges])
-    nearest = next(folder for folder in (job.out, *job.out.parents) if folder.exists())
-    if not nearest.is_dir():
-        raise ValueError(f"--out must name a folder, but {nearest} is a file.")
-    if not os.access(nearest, os.W_OK):
-        raise ValueError(f"The folder {nearest} is not writable. Choose another --out.")
+    check_folder(job.out)
     if job.format == "parquet":
         require("pyarrow", "parquet")
 
@@ -101,7 +96,9 @@ def describe_model(model: Any, job: Job) -> list[str]:
     how = "as asked" if "n_components" in job.parameters else "found from the data"
     lines = [f"{counted(K, 'cluster')}, {how} ({shape}, {model.covariance_type_} covariance)."]
     if job.roles.coords or job.roles.edges or "neighbors" in job.parameters:
-        lines.append(f"The dependence between neighbours' labels is {model.dependence_:.2f}.")
+        rho = model.dependence_
+        digits = max(2, int(-np.log10(1 - rho)) + 1)  # never rounded up to 1
+        lines.append(f"The dependence between neighbours' labels is {rho:.{digits}f}.")
     return lines
 
 

@@ -15,7 +15,7 @@ from copulavb.cli.inputs import Inputs, Roles, describe, one_column, read_inputs
 from copulavb.cli.results import Assigner, assign, describe_doubts
 from copulavb.cli.terminal import progress, say, show_notes
 from copulavb.io.columns import Choice, choose_columns, find_columns, named_columns
-from copulavb.io.output import WriteBlock, csv_writer, refuse_overwriting, row_writer
+from copulavb.io.output import WriteBlock, check_folder, csv_writer, refuse_overwriting, row_writer
 from copulavb.io.scan import Column
 from copulavb.io.source import ReadOptions
 from copulavb.io.table import Table, open_table
@@ -27,6 +27,7 @@ def run(
 ) -> None:
     if out:
         refuse_overwriting([out], [saved, path, roles.edges])
+        check_folder(out.parent)
         if out.suffix.lower() in (".xlsx", ".xls", ".gz", ".tsv", ".npy", ".h5ad", ".json"):
             raise ValueError(f"--out writes .csv or .parquet files, not {out.suffix}.")
     model = copulavb.load(saved)

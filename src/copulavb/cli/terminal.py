@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import typer
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -32,9 +33,11 @@ def show_notes(notes: Sequence[str]) -> None:
         say(f"Note: {note}", err=True)
 
 
-def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def show_table(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], markdown: bool = False
+) -> None:
     """Print a table of literal text, never cut to the terminal's width."""
-    table = Table(box=None, pad_edge=False)
+    table = Table(box=box.MARKDOWN if markdown else None, pad_edge=markdown)
     for heading in headings:
         table.add_column(Text(printable(heading)), justify="right")
     for row in rows:
@@ -42,7 +45,7 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     console = Console(width=10_000)
     with console.capture() as capture:
         console.print(table)
-    print(capture.get(), end="", flush=True)
+    print(*filter(str.strip, capture.get().splitlines()), sep="\n", flush=True)
 
 
 class _Progress(logging.Handler):

@@ -47,6 +47,15 @@ def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path | None]) -
             raise ValueError(f"Writing {path} would overwrite the input. Choose another --out.")
 
 
+def check_folder(out: Path) -> None:
+    """Raise if `out` is not a folder that can be written to or made."""
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not nearest.is_dir():
+        raise ValueError(f"--out needs a folder, but {nearest} is a file.")
+    if not os.access(nearest, os.W_OK):
+        raise ValueError(f"The folder {nearest} is not writable. Choose another --out.")
+
+
 def _is_there(path: Path) -> bool:
     return str(path) == "-" or path.exists()
 

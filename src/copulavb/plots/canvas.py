@@ -34,14 +34,14 @@ def some_rows(n_rows: int, limit: int) -> Array:
     """Return at most `limit` row numbers in order, at random but the same each time."""
     if n_rows <= limit:
         return np.arange(n_rows)
-    return np.unique(np.random.default_rng(0).integers(n_rows, size=limit))
+    return np.sort(np.random.default_rng(0).choice(n_rows, limit, replace=False))
 
 
 def draw_points(ax: Axes, x: Array, y: Array, labels: Array, **style: Any) -> None:
     """Draw a marker for each row in its cluster's colour; many of them as one bitmap."""
-    size = float(np.clip(130 / np.sqrt(len(x)), 1.5, 4.5))
+    size = float(np.clip(130 / np.sqrt(len(x) + 1), 1.5, 4.5))
     style = {"marker": "o", "markersize": size, "markeredgewidth": 0, **style}
-    for k, color in enumerate(cluster_colors(labels.max() + 1)):
+    for k, color in enumerate(cluster_colors(labels.max(initial=0) + 1)):
         mine = labels == k
         ax.plot(x[mine], y[mine], linestyle="", color=color, label=str(k), **style)
         ax.lines[-1].set_rasterized(len(x) > 1000)

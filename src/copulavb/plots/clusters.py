@@ -11,7 +11,7 @@ from copulavb import geometry
 from copulavb.arrays import Array
 from copulavb.plots.canvas import axes_or_new, draw_points, name_axes, name_ticks, some_rows
 from copulavb.plots.ellipses import cluster_colors, draw_ellipse
-from copulavb.wording import printable, quoted
+from copulavb.wording import printable
 
 MOST_POINTS = 10_000
 MOST_COLUMNS = 20
@@ -32,7 +32,7 @@ def plot_clusters(
     ----------
     model : a fitted estimator
     X : array or frame of shape (N, D)
-        At most 10,000 rows are drawn. Empty cells are drawn at their expected value.
+        At most 10,000 rows are drawn. A projection takes empty cells at their expected value.
     labels : array of shape (N,), optional
         By default `model.predict(X)`. After a fit with neighbours, pass `model.labels_`.
     columns : one or two names or positions, optional
@@ -45,7 +45,9 @@ def plot_clusters(
     X = X.iloc[rows] if hasattr(X, "iloc") else X[rows]
     labels = model.predict(X) if labels is None else np.asarray(labels)[rows]
     origin, basis, names = _view(model, columns)
-    points = (np.asarray(model.impute(X)) - origin) @ basis
+    empty = np.isnan(np.asarray(X, float)[:, basis.any(axis=1)])
+    drawn = ~(empty.all(axis=1) if empty.shape[1] > 2 else empty.any(axis=1))
+    points, labels = (model.impute(X)[drawn] - origin) @ basis, labels[drawn]
     means = (model.means_ - origin) @ basis
     covariances = basis.T @ geometry.full_covariances(model) @ basis
     if len(names) == 1:
@@ -74,8 +76,7 @@ def _view(model: Any, columns: Sequence[int | str] | None) -> tuple[Array, Array
         mostly = [" and ".join(printable(names[j], 18) for j in pair) for pair in leading]
         return centre, directions / spread[:, None], [f"mostly {pair}" for pair in mostly]
     columns = range(len(names)) if columns is None else columns
-    unknown = [quoted(c) for c in columns if isinstance(c, str) and c not in names]
-    if unknown or len(columns) not in (1, 2):
+    if any(isinstance(c, str) and c not in names for c in columns) or len(columns) not in (1, 2):
         raise ValueError(f"columns must be one or two of the model's columns, not {columns}.")
     chosen = [names.index(c) if isinstance(c, str) else c for c in columns]
     return np.zeros(len(names)), np.eye(len(names))[:, chosen], [names[j] for j in chosen]
@@ -113,11 +114,11 @@ def plot_profiles(model: Any, *, ax: Axes | None = None) -> Axes:
     shown = geometry.telling_columns(model, MOST_COLUMNS)
     centre, spread = (values[shown] for values in geometry.centre_and_spread(model))
     means = (model.means_[:, shown] - centre) / spread
-    K, scale = len(means), "standard deviations from the overall mean"
+    K = len(means)
     if K > MOST_AS_DOTS:
         reach = np.abs(means).max()
         image = ax.imshow(means.T, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
-        ax.figure.colorbar(image, ax=ax, label=scale)
+        ax.figure.colorbar(image, ax=ax, label="standard deviations")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         name_axes(ax, "cluster", "")
     else:
@@ -129,7 +130,7 @@ def plot_profiles(model: Any, *, ax: Axes | None = None) -> Axes:
             ax.plot(means[k], lanes[k], "o", color=color, markersize=4.5, label=str(k))
             if ends is not None:
                 ax.hlines(lanes[k], *((ends[k, shown].T - centre) / spread), color=color)
-        name_axes(ax, scale, "")
+        name_axes(ax, "standard deviations from the overall mean", "")
     names = geometry.column_names(model)
     name_ticks(ax, [names[j] for j in shown])
     return ax

@@ -75,11 +75,13 @@ def plot_timeline(
         groups = np.full(len(rows), "") if groups is None else np.asarray(groups)[rows]
         names, lanes = np.unique(groups, return_inverse=True)
         height = 0.8 * ax.bbox.height * 72 / ax.figure.dpi / len(names)
-        width = np.clip(ax.bbox.width * 72 / ax.figure.dpi / np.bincount(lanes).max(), 0.5, 8)
-        draw_points(ax, times, lanes, labels, marker="|", markersize=height, markeredgewidth=width)
+        width = np.clip(ax.bbox.width * 72 / ax.figure.dpi / np.bincount(lanes).max(), 0, 8)
+        # In the rows' order, so that where marks overlap no cluster is always on top.
+        colors = cluster_colors(labels.max() + 1)[labels]
+        ax.scatter(times, lanes, height**2, colors, marker="|", lw=width + 0.5, rasterized=True)
         if len(names) <= _MOST_NAMED_LANES:
             name_ticks(ax, [str(name).removesuffix(".0") for name in names])
     if times.dtype.kind in "MO":
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=9))
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=9))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return ax

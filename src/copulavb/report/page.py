@@ -72,6 +72,6 @@ def _rows(X: pd.DataFrame, noted: tuple[NotedRow, ...], columns: Any) -> list[An
     """Pair rows with their measurements. Other cells, which may name people, stay out."""
     values = X.to_numpy()
     return [
-        (row, ["" if np.isnan(v) else f"{v:.10g}" for v in values[row.position, columns]])
+        (row, ["" if np.isnan(v) else f"{v:.7g}" for v in values[row.position, columns]])
         for row in noted
     ]

@@ -144,6 +144,8 @@ def _fitting(model: Any) -> list[Picture]:
     pictures = []
     if len(getattr(model, "elbo_by_k_", ())) > 1:
         caption = "The bound for each number of clusters tried; higher is better."
+        if max(model.elbo_by_k_, key=model.elbo_by_k_.get) > model.n_components_:
+            caption += " Components that form one peak of density were joined, which gave fewer."
         pictures.append(_picture(partial(plots.plot_bound, model), caption, 2.8))
     if np.isfinite(model.model_.trace).any():
         caption = "The objective after each pass of the last run."
