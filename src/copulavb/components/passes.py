@@ -83,10 +83,12 @@ def _sweep(
     K, D = terms.means.shape
     shape = (K, D, terms.family.blocks[1])
     sums = np.zeros(K + 1), np.zeros(K), np.zeros((K, D)), np.zeros(shape)
+    matrices = terms.whitener.reshape(shape), terms.precision.reshape(shape)
+    model = offset, terms.means, *matrices, terms.spread, terms.df, terms.family.boxes
     evidence = sweep(
-        *(X, weights, log_prior, scaling.columns, scaling.centre, scaling.scale),
-        *(offset, terms.means, terms.whitener.reshape(shape), terms.precision.reshape(shape)),
-        *(terms.spread, terms.df, terms.family.boxes, terms.expanded, *sums, logits),
+        *(X, weights, log_prior, frozen(scaling.columns, np.int64)),
+        *map(frozen, (scaling.centre, scaling.scale, *model)),
+        *(terms.expanded, *sums, logits),
     )
     return _Moments(np.array(evidence), *sums)
 

@@ -37,7 +37,7 @@ def _tally(X: Array, weights: Array, observed: Array, low: Array, high: Array) -
 
 
 def column_name(column: int, names: Sequence[str] | None) -> str:
-    return f"column {column}" if names is None else f"column {column} ({names[column]!r})"
+    return f"column {column}" if names is None else f"column {names[column]!r}"
 
 
 def refuse_infinite(chunk: Chunk, names: Sequence[str] | None) -> None:
@@ -45,8 +45,8 @@ def refuse_infinite(chunk: Chunk, names: Sequence[str] | None) -> None:
     if infinite.any():
         row, column = np.argwhere(infinite)[0]
         raise ValueError(
-            f"X is infinite at row {chunk.start + row}, {column_name(column, names)}, counting "
-            "from 0. Correct the value, or make it NaN to treat it as missing."
+            f"X is infinite at row {chunk.start + row}, {column_name(column, names)} (counting "
+            "from 0). Correct the value, or make it NaN to treat it as missing."
         )
 
 

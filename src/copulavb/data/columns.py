@@ -6,8 +6,9 @@ import numpy as np
 
 from copulavb.arrays import Array
 
+WIDEST, NARROWEST = 1e150, 1e-140  # ranges whose variances float64 can hold
 FENCE = 6  # values this many 10%-to-90% ranges beyond that range are gross: 16 sd for a Gaussian
-SPIKE_WIDTH = 4  # a uniform column is about this many standard deviations wide
+SPIKE_WIDTH = 3  # about the width, in standard deviations, over which a column spreads its rows
 
 
 class Profile(NamedTuple):
@@ -31,14 +32,16 @@ def profile_columns(X: Array, weights: Array, low: Array, high: Array) -> Profil
 def _profile(x: Array, weights: Array, low: float, high: float) -> tuple[float, ...]:
     seen = ~np.isnan(x)
     values, where, rows = np.unique(x[seen], return_inverse=True, return_counts=True)
+    weight, span = np.bincount(where, weights[seen]), high - low or 1.0
+    two_valued = low, span, span / np.sqrt(12), low, high, low, low + span
     if len(values) < 2:  # constant, at least in the sample
-        span = high - low or 1.0
-        return low, span, span / np.sqrt(12), low, high, low, low + span
-    weight = np.bincount(where, weights[seen])
+        return two_valued
     deciles = _deciles(values, weight)
     if deciles[0] == deciles[-1]:  # mostly one value, so judge by the others
         deciles = _deciles(values, np.ones(len(values)))
     reach = FENCE * (deciles[-1] - deciles[0])
+    if reach < max(1e-60 * span, NARROWEST):  # beside the gross values, the rest are one value
+        return two_valued
     fences = deciles[0] - reach, deciles[-1] + reach
     inside = (values >= fences[0]) & (values <= fences[1])
     values, weight, rows = values[inside], weight[inside], rows[inside]

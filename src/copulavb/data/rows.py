@@ -18,10 +18,10 @@ SHORTEST_NS, LONGEST_NS = 600_000, 40_000_000
 MOST_ROWS, MOST_CELLS = 1 << 15, 1 << 20
 
 
-def frozen(values: Array) -> Array:
-    """A read-only, C-ordered float64 view or copy: the one type that the kernels compile for."""
-    view = np.ascontiguousarray(values, dtype=np.float64).view(np.ndarray)
-    view.flags.writeable = False
+def frozen(values: Array, dtype: type = np.float64) -> Array:
+    """A read-only, C-ordered view or copy: the one type of input that the kernels compile for."""
+    view: Array = np.ascontiguousarray(values, dtype).view()
+    view.setflags(write=False)
     return view
 
 

@@ -9,9 +9,8 @@ from copulavb.arrays import Array
 from copulavb.data.census import Census
 from copulavb.data.rows import Chunk, Rows
 
-WHOLE_UP_TO = 20_000
-SAMPLE_ROWS = 10_000
-POOL_ROWS = 80_000  # the sample is chosen from this many rows, drawn evenly
+SAMPLE_ROWS = 20_000  # or 200 a component, if that is more
+POOL_ROWS = 100_000  # the sample is chosen from this many rows, drawn evenly
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 

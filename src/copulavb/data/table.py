@@ -7,12 +7,11 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.data.census import Census, column_name, take_census
-from copulavb.data.columns import Profile, profile_columns
+from copulavb.data.columns import NARROWEST, WIDEST, Profile, profile_columns
 from copulavb.data.rows import Rows
-from copulavb.data.sample import SAMPLE_ROWS, WHOLE_UP_TO, distinct, draw_pool, thin
+from copulavb.data.sample import POOL_ROWS, SAMPLE_ROWS, distinct, draw_pool, thin
 from copulavb.data.scaling import Scaling
 
-WIDEST, NARROWEST = 1e150, 1e-140  # ranges whose variances float64 can hold
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,13 @@ def prepare(
     low, high = census.low[columns], census.high[columns]
 
     X, weights = draw_pool(rows, census, rng)
-    whole = census.rows <= max(WHOLE_UP_TO, 200 * K) and len(X) == census.rows
+    size = min(max(SAMPLE_ROWS, 200 * K), POOL_ROWS)
+    whole = census.rows <= size
     if not whole:
         few = rng.choice(len(X), min(2000, len(X)), replace=False)
         rough = profile_columns(X[few][:, columns], weights[few], low, high)
         Z = filled(Scaling(columns, rough.centre, rough.scale), X)
-        drawn, weights = thin(Z, weights, max(SAMPLE_ROWS, 100 * K), rng)
+        drawn, weights = thin(Z, weights, size, rng)
         X = X[drawn]
     X, weights = distinct(X, weights)
     if len(X) < K:
@@ -66,6 +66,8 @@ def prepare(
         )
 
     profile = profile_columns(X[:, columns], weights, low, high)
+    if len(X) <= K:  # each row can be a cluster, so nothing is gained by blurring them together
+        profile = profile._replace(resolution=np.minimum(profile.resolution, profile.scale / 1000))
     scale = profile.scale
     if common_scale:
         scale = np.full_like(scale, np.sqrt(np.mean(scale**2)))
@@ -77,7 +79,7 @@ def prepare(
     gross = _beyond(X[:, columns], profile).any(1)
     has_gross = bool(_beyond(np.array([low, high]), profile).any())
     noise = np.maximum((profile.resolution / scale) ** 2, 1e-30)
-    boxes = _boxes((np.array([profile.low, profile.high]) - profile.centre) / scale, Z[gross])
+    boxes = _boxes(profile, scaling, Z[gross])
     return Table(rows, census, sample, whole, Z, gross, has_gross, noise, boxes, cautions)
 
 
@@ -115,9 +117,16 @@ def _beyond(X: Array, profile: Profile) -> Array:
     return (profile.fence_low > X) | (profile.fence_high < X)
 
 
-def _boxes(core: Array, gross_rows: Array) -> Array:
-    """The box around ordinary rows and, if several rows are far outside it, one that fits them."""
+def _boxes(profile: Profile, scaling: Scaling, gross_rows: Array) -> Array:
+    """A box around the ordinary rows and, if several are far outside it, one that fits those.
+
+    A box that hugged a flat or two-valued column would explain it better than any Gaussian, and
+    swallow the table. So it reaches at least three standard deviations each way.
+    """
+    least = 3 * np.hypot(profile.scale, profile.resolution)
+    low = np.minimum(profile.low - profile.centre, -least) / scaling.scale
+    high = np.maximum(profile.high - profile.centre, least) / scaling.scale
     if len(gross_rows) < 3:
-        return core[None]
+        return np.array([[low, high]])
     reach = 2 * np.median(np.abs(gross_rows), axis=0)
-    return np.array([core, [np.minimum(core[0], -reach), np.maximum(core[1], reach)]])
+    return np.array([[low, high], [np.minimum(low, -reach), np.maximum(high, reach)]])

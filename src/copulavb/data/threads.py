@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
 import scipy.linalg  # noqa: F401  (loads the BLAS that the controller has to find)
@@ -55,12 +55,13 @@ def thread_map(
     window = 2 * threads if threads == _cores() else threads
     pending: deque[Future[Result]] = deque()
     try:
-        for item in items:
-            if len(pending) == window:
+        with serial_blas():
+            for item in items:
+                if len(pending) == window:
+                    yield pending.popleft().result()
+                pending.append(_pool().submit(function, item))
+            while pending:
                 yield pending.popleft().result()
-            pending.append(_pool().submit(function, item))
-        while pending:
-            yield pending.popleft().result()
     finally:
         for future in pending:
             future.cancel()
@@ -71,35 +72,33 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _Hold:
-    """The limit on BLAS is process-wide, so the first fit in sets it and the last out lifts it."""
-
-    lock = threading.Lock()
-    holders = 0
-    limit: Any = None
+@cache
+def _blas_owner() -> threading.Lock:
+    return threading.Lock()
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, because the pool already runs one call per core."""
-    with _Hold.lock:
-        if _Hold.holders == 0:
-            _Hold.limit = _blas().limit(limits=1)
-        _Hold.holders += 1
-    try:
+    """Hold BLAS to one thread, because the pool already runs one call per core.
+
+    The limit is process-wide, and threadpoolctl lets only the thread that set it lift it. So one
+    caller owns it at a time, and a fit that outlasts the owner takes over at its next pass.
+    """
+    owner = _blas_owner()
+    if not owner.acquire(blocking=False):
         yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
     finally:
-        with _Hold.lock:
-            _Hold.holders -= 1
-            if _Hold.holders == 0:
-                _Hold.limit.restore_original_limits()
+        owner.release()
 
 
 def _forget_threads() -> None:
     """A forked child inherits the pool and the lock, but not the threads behind them."""
-    _pool.cache_clear()
-    _cores.cache_clear()
-    _Hold.lock = threading.Lock()
+    for inherited in (_pool, _cores, _blas_owner):
+        inherited.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -24,12 +24,13 @@ def assignments(model: Model, X: Array) -> Array:
     """(n,): the label of each row, or -1 - label if it is an outlier.
 
     An outlier is a row that the background explains better than any component. If the fit needed
-    no background, its share is what the data leave open: about one row in N.
+    no background, its share is what the data leave open: about one row in N, and
+    no more than one in a hundred.
     """
     best = model.states[0]
     terms = best.terms
     if not model.family.has_background:
-        shares = (0.0, -np.log(best.summary.count.sum() + 1))
+        shares = (0.0, -np.log(best.summary.count.sum() + 100))
         terms = replace(terms, family=replace(model.family, boxes=model.boxes), log_shares=shares)
     values = logits(X, model.scaling, terms)
     labels = values.argmax(1)

@@ -62,8 +62,7 @@ def as_rows(estimator: Any, X: Any, sample_weight: Any = None, *, reset: bool) -
         return DaskRows(X, unscaled(X.shape[1]), weights, estimator.n_jobs)
 
     _refuse_text(X)
-    if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+    X = _with_nan_for_missing(X)
     numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
     dtype = None if numeric else [np.float64, np.float32]
     X = validate_data(estimator, X, reset=reset, dtype=dtype, ensure_all_finite=False)
@@ -74,6 +73,19 @@ def as_rows(estimator: Any, X: Any, sample_weight: Any = None, *, reset: bool) -
             "for each row."
         )
     return Rows(X, unscaled(X.shape[1]), weights, estimator.n_jobs)
+
+
+def _with_nan_for_missing(X: Any) -> Any:
+    """Masked cells, and pandas NA among Python objects, which scikit-learn does not convert."""
+    if isinstance(X, np.ma.MaskedArray):
+        return X.astype(float).filled(np.nan)
+    if isinstance(X, np.ndarray) and X.dtype == object:
+        import pandas as pd
+
+        return np.where(pd.isna(X), np.nan, X)
+    if hasattr(X, "iloc") and X.ndim == 2 and (X.dtypes == np.dtype(object)).any():
+        return X.astype(object).mask(X.isna(), np.nan)
+    return X
 
 
 def _refuse_text(X: Any) -> None:

@@ -27,6 +27,8 @@ def adapt(optima: Optima, table: Table, covariance_types: tuple[str, ...], tails
     fair = table.whole or not table.has_gross
     if family.has_background and fair and (before.has_background or family.df != before.df):
         optima.offer(_switched(optima.q, replace(family, boxes=table.boxes[:0])))
+        if tails and not optima.q.family.has_background:  # tails now have more to explain
+            _walk_df(optima, +1)
     for other in covariance_types:
         if other != before.covariance_type:
             optima.offer(_switched(optima.q, replace(optima.q.family, covariance_type=other)))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from copulavb.arrays import Array
 from copulavb.components.passes import summarise
@@ -117,30 +118,38 @@ class Moves:
         return (self.q.terms.whitener[k] @ blocks).reshape(self.q.D, -1).T
 
     def _split(self, k: int, number: int) -> tuple[Summary, float]:
-        index, family, kind = self.members[k], self.q.family, number % ANCHOR_KINDS
+        index = self.members[k]
         Z, weights = self.table.Z[index], self.table.sample.weights[index]
-        outlying = self.outlying[index]
-        whitened = self._whitened(k, Z)
-        # Anchors are drawn where the fit is poor, but a lone far row must not take every draw.
-        misfit = np.minimum((whitened**2).sum(1), 30.0 * self.q.D) ** 2 + 1e-12
-        if kind == 2 or outlying.sum() > len(index) - 2:
-            # The rows around the anchor: a small cluster, perhaps now taken for outliers.
-            anchor = draw(weights * misfit, 1, self.rng)[0]
-            distance = ((Z - Z[anchor]) ** 2).sum(1)
-            near = np.argsort(distance)[: min(max(self.q.D + 2, len(Z) // 50), len(Z) // 2)]
-            labels = np.where(outlying, -1, 0)
-            labels[near] = 1
-        else:
-            # Two-means from the anchor, in the table's metric or in the component's own.
-            inside = ~outlying
-            space = (whitened if kind else Z - self.q.m[k])[inside]
-            anchor = draw((weights * misfit)[inside], 1, self.rng)[0]
-            labels = np.full(len(Z), -1)
-            labels[inside] = lloyd(space, weights[inside], space[[anchor, anchor]] * [[0], [1]], 6)
-        start = self.q.updated(summary_of_labels(Z, weights, labels, 2, family))
+        labels = self._halves(k, Z, weights, self.outlying[index], number % ANCHOR_KINDS)
+        start = self.q.updated(summary_of_labels(Z, weights, labels, 2, self.q.family))
         pair = climb(self.table.sample.take(index), start, _LOCAL).state
         gain = pair.objective - self._unsplit(k) if pair.summary.count.min() > 0.5 else -np.inf
         return pair.summary, gain
+
+    def _halves(self, k: int, Z: Array, weights: Array, outlying: Array, kind: int) -> Array:
+        """Labels for component k's rows: 1 to go with an anchor, 0 to stay, -1 for outliers."""
+        labels, inside = np.where(outlying, -1, 0), ~outlying
+        whitened = self._whitened(k, Z)
+        if inside.sum() < 2 or (kind == 2 and outlying.sum() > 3):
+            # The anchor is the most crowded outlier: a small cluster may be hiding there.
+            strays = self.rng.permutation(np.flatnonzero(outlying))[:500]
+            distances = cdist(whitened[strays], whitened[strays])
+            anchor = np.sort(distances)[:, :4].sum(1).argmin()
+            near = strays[np.argsort(distances[anchor])]
+            labels[near[: 1 + np.searchsorted(np.cumsum(weights[near]), 5)]] = 1
+            return labels
+
+        # Otherwise it is drawn where the fit is poor, though a far row must not take every draw.
+        Y, weights = Z[inside] - self.q.m[k], weights[inside]
+        misfit = np.minimum((whitened[inside] ** 2).sum(1), 30.0 * self.q.D) ** 2 + 1e-12
+        anchor = draw(weights * misfit, 1, self.rng)[0]
+        if kind == 2:  # a few rows around it
+            few = min(max(self.q.D + 2, len(Y) // 50), len(Y) // 2)
+            labels[np.flatnonzero(inside)[np.argsort(((Y - Y[anchor]) ** 2).sum(1))[:few]]] = 1
+        else:  # two-means from it, in the table's metric or along the flattest direction
+            Y = _flattest(Y, weights) if kind else Y
+            labels[inside] = lloyd(Y, weights, np.array([0 * Y[anchor], Y[anchor]]), steps=6)
+        return labels
 
     def _partners(self) -> Array:
         """For each component, the other one that would fit its mean best."""
@@ -161,6 +170,18 @@ class Moves:
             starts.append(pair.take([pair.count.argmax()]))
         one = max((self._pass(rows, start) for start in starts), key=lambda q: q.objective)
         return one.summary, one.objective - self._pass(rows, pair).objective
+
+
+def _flattest(Y: Array, weights: Array) -> Array:
+    """Centred rows projected on their direction of least kurtosis, (n, 1).
+
+    Two clusters side by side flatten the direction that parts them, however narrow it is.
+    """
+    share = weights / weights.sum()
+    variances, axes = np.linalg.eigh((Y.T * share) @ Y)
+    real = variances >= 1e-10 * variances[-1]
+    Y = Y @ (axes[:, real] / np.sqrt(variances[real] + 1e-300))
+    return Y @ np.linalg.eigh((Y.T * share * (Y**2).sum(1)) @ Y)[1][:, :1]
 
 
 def _by_gain(moves: list[Move]) -> list[Move]:

@@ -4,11 +4,13 @@ The bound counts Gaussians, and a skewed or flat-topped cluster takes several. A
 peak of the density, so components on one peak are reported as one.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from copulavb.arrays import Array
-from copulavb.components.family import dense
+from copulavb.components.family import dense, diagonal
 from copulavb.components.passes import logits
 from copulavb.components.posterior import Posterior
 from copulavb.data.rows import Chunk, Rows, frozen
@@ -42,6 +44,11 @@ def _shared_rows(sample: Rows, q: Posterior) -> Array:
 
 def clusters_of(sample: Rows, q: Posterior) -> Array:
     """The cluster of each component, (K,)."""
+    # Blurred until adjacent rounded values merge, or each value would be a peak of its own.
+    scatter = q.summary.scatter.copy()
+    blur = 2 * q.summary.count[:, None, None] * q.family.noise.reshape(q.family.blocks)
+    diagonal(scatter)[...] += blur
+    q = q.updated(replace(q.summary, scatter=scatter))
     shared = _shared_rows(sample, q)
     precisions = dense(q.terms.precision)
     at_means = logits(frozen(q.m), unscaled(q.D), q.terms)[:, :-1]

@@ -5,14 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from copulavb.components.posterior import Posterior
-from copulavb.data.rows import Rows
+from copulavb.data.table import Table
 from copulavb.inference.averaging import WEIGHTLESS
 from copulavb.inference.climbing import Climb, Stopping, climb
 from copulavb.progress import report
 
-TAILS_COST = 3.0  # nats that Student-t components must gain, for having chosen df from a grid
+EXTRA_COST = 3.0  # nats that tails or a background must gain: their shapes came from the data
 BETTER = 0.3  # nats by which a candidate must beat the best to count as another optimum
 ROUGH = 0.2  # nats left to gain at which a candidate's climb may stop
+FEWEST_ROWS = 3.5  # in a cluster, when K is being chosen
+MOST_OUTLIERS = 0.25  # a background with a larger share is standing in for clusters
 CLOSE = 3 * WEIGHTLESS  # optima this far below the best are remembered
 
 
@@ -21,14 +23,14 @@ def occupied(q: Posterior) -> int:
 
 
 def _score(q: Posterior) -> float:
-    return q.objective - TAILS_COST * (q.family.df < np.inf)
+    return q.objective - EXTRA_COST * (int(q.family.df < np.inf) + q.family.has_background)
 
 
 class Optima:
     """The best is never below `first`. If `keep_K`, it uses as many components as that allows."""
 
-    def __init__(self, sample: Rows, first: Climb[Posterior], stopping: Stopping, keep_K: bool):
-        self.sample, self.keep_K = sample, keep_K
+    def __init__(self, table: Table, first: Climb[Posterior], stopping: Stopping, keep_K: bool):
+        self.sample, self.boxes, self.keep_K = table.sample, table.boxes, keep_K
         self.stopping = replace(stopping, nats=max(stopping.nats, ROUGH))
         self.first = self.best = first
         self.close = [first]
@@ -44,8 +46,15 @@ class Optima:
         rival = (self.first if short else self.best).state.objective - WEIGHTLESS
         result = climb(self.sample, start, replace(self.stopping, rival=rival))
         q = result.state
-        if not self.keep_K and 0 < occupied(q) < q.K:
-            return self.offer(q.updated(q.summary.take(np.flatnonzero(q.summary.count > 0.5))))
+        count = q.summary.count
+        clusters = np.flatnonzero(count > min(FEWEST_ROWS, 0.5 + count.sum() / 50))
+        if not self.keep_K and 0 < len(clusters) < q.K:
+            # A few stray rows are outliers, not a cluster.
+            strays = count.sum() - count[clusters].sum()
+            family = replace(q.family, boxes=self.boxes) if strays > 0.5 else q.family
+            return self.offer(Posterior(family, q.prior, q.summary.take(clusters)))
+        if q.summary.outliers > MOST_OUTLIERS * (q.summary.outliers + count.sum()) + 1:
+            return replace(result, abandoned=True)
         self.bound_by_k[q.K] = max(q.objective, self.bound_by_k.get(q.K, -np.inf))
         if not result.abandoned:
             if self._beats_best(q):

@@ -134,8 +134,8 @@ class _Search:
         return optima
 
     def _from(self, start: Posterior, keep_K: bool) -> Optima:
-        sample = self.table.sample
-        return Optima(sample, climb(sample, start, self.stopping), self.stopping, keep_K)
+        first = climb(self.table.sample, start, self.stopping)
+        return Optima(self.table, first, self.stopping, keep_K)
 
     def _from_plain_vb(self, K: int) -> Optima:
         """Plain VB's own fit comes first, so that the search cannot end below it."""
@@ -168,12 +168,14 @@ class _Search:
     def _start_all(
         self, optima: Optima, K: int, family: Family, types: tuple[str, ...] = ()
     ) -> None:
-        """Each kind of start. Beyond the first covariance type, only every other kind."""
+        """Each kind of start twice: with another covariance type, or with a background."""
         types = types or self.settings.covariance_types
-        kinds = len(KINDS) if K <= FEW else 2
+        kinds = len(KINDS) if K <= FEW else 3
+        first, other = (replace(family, covariance_type=types[i]) for i in (0, -1))
         for number in range(round(kinds * self.settings.effort) if K > 1 else 1):
-            for covariance_type in types if number % 3 < 2 else types[:1]:
-                self._start(optima, K, number, replace(family, covariance_type=covariance_type))
+            self._start(optima, K, number, first)
+            second = other if number % 3 < 2 else replace(first, boxes=self.table.boxes)
+            self._start(optima, K, number, second)
 
     def _grow(self, optima: Optima) -> None:
         """Double K while that pays, since the first splits of many clusters can gain nothing."""
