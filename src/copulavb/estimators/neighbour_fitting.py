@@ -17,7 +17,7 @@ from copulavb.estimators.model import Branch, Model
 from copulavb.estimators.predicting import imputations
 from copulavb.inference.averaging import reordered
 from copulavb.inference.coupled import Coupled
-from copulavb.inference.field_search import Sites, fit_field
+from copulavb.inference.field_search import FieldSearch, Sites
 from copulavb.inference.neighbourly import fit_curves, fit_regions, rounds_and_tol
 from copulavb.inference.search import Settings
 from copulavb.inference.spectral import spectral_start
@@ -89,9 +89,10 @@ def fit_with_neighbours(
 
     if options.field:
         assert layout.positions is not None
-        sites = Sites(layout.positions, layout.groups, options.in_features)
-        start, stop = (fit.q, fit.beliefs.r), rounds_and_tol(table, settings)
-        smooth, basis = fit_field(rows, sites, order, *start, options.rank, rho, *stop, rng)
+        sites = Sites(rows, layout.positions, layout.groups, order)
+        fields = FieldSearch(sites, fit.q, fit.beliefs.r, options.rank, rng)
+        copula, basis = fields.imposed(rho) if options.in_features else fields.chosen(rho)
+        smooth = fields.finish(copula, *rounds_and_tol(table, settings))
         ranking = _by_weight(smooth.q)
         field = Field(basis, smooth.copula.v[:, ranking], layout.group_names)
         coupling = Coupling(rho or basis.dependence, in_features=options.in_features, field=field)

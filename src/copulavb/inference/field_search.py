@@ -1,6 +1,5 @@
 """A fit with the field copula, whose bound chooses the amplitude and the length scale."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -18,20 +17,14 @@ from copulavb.labels.field import FieldCopula
 from copulavb.progress import report
 
 DEFAULT_RANK = 200
-SEARCH_ROWS = 10_000
-LANDMARK_POOL = 20_000
-LENGTH_STEP, AMPLITUDE_STEP, FIRST_AMPLITUDE = 1.5, 2.0, 4.0
-LENGTHS, AMPLITUDES = range(-2, 11), range(-4, 3)  # powers of those steps
-FEATURE_LENGTH = 2.5  # in spacings of the landmarks
+SEARCH_ROWS, LANDMARK_POOL = 10_000, 20_000
+FIRST_LENGTH, LENGTH_STEP, LENGTHS = 1.5, 1.5, range(-2, 11)  # in spacings of the landmarks
+FIRST_AMPLITUDE, AMPLITUDE_STEP, AMPLITUDES = 4.0, 2.0, range(-4, 3)
+CURVED_LENGTH, CURVED_AMPLITUDE = 2.5, 16.0  # for fields over the features
 TRIAL_ROUNDS = 3
+FEW_ROWS = 2000  # so few rows get several pairs of draws each
 BOUND_DRAWS = 100_000  # rows times pairs of draws in the reported bound
 LEAST_TOL = 1e-4  # below this, the draws' noise outweighs what is left to gain
-
-
-class Sites(NamedTuple):
-    positions: Array
-    groups: Array
-    are_features: bool  # then the bound uses the data twice, and cannot choose the field
 
 
 def refuse_oversized_field(N: int, K: int, rank: int | None) -> None:
@@ -39,74 +32,93 @@ def refuse_oversized_field(N: int, K: int, rank: int | None) -> None:
     needed, free = 8 * (N * (L + 20 * K) + (2 * K + 5) * L**2), psutil.virtual_memory().available
     if needed > free:
         raise ValueError(
-            f"A field of rank {L} on {N} rows needs about {needed / 1e9:.0f} GB of memory, and "
-            f"{free / 1e9:.0f} GB are free. Lower rank, or use copula='graph', whose memory is "
+            f"A field of rank {L} on {N} rows needs about {needed / 1e9:.1f} GB of memory, and "
+            f"{free / 1e9:.1f} GB are free. Lower rank, or use copula='graph', whose memory is "
             "linear in the rows."
         )
 
 
-def fit_field(
-    rows: Rows,
-    sites: Sites,
-    order: Array,
-    q: Posterior,
-    r: Array,
-    rank: int | None,
-    rho: float | None,
-    rounds: int,
-    tol: float,
-    rng: np.random.Generator,
-) -> tuple[Coupled[FieldCopula], Basis]:
-    """Start from the components q and memberships r of a fit with the graph."""
-    refuse_oversized_field(len(rows), q.K, rank)
-
-    def normal(pairs: int) -> Array:
-        return rng.standard_normal((pairs, len(rows), q.K))[:, np.argsort(order)]
-
-    noise = normal(1 + (len(rows) < 2000) * 3)
-
-    def start(basis: Basis, index: Array | slice) -> FieldCopula:
-        U = basis.features(sites.positions[index], sites.groups[index])
-        f = np.hypot(1, basis.amplitude) * 2 * (r[index] - 1 / q.K)
-        return FieldCopula(U, f, noise[:, index], rows.n_jobs)
-
-    pool, few = order[: max(LANDMARK_POOL, rank or 0)], order[:SEARCH_ROWS]
-    chosen, spacing = spread_out(sites.positions[pool], sites.groups[pool], rank or DEFAULT_RANK)
-    length = spacing * (FEATURE_LENGTH if sites.are_features else LENGTH_STEP)
-    amplitude = FIRST_AMPLITUDE if rho is None else np.sqrt(rho / (1 - rho))
-    first = Basis(sites.positions[pool[chosen]], sites.groups[pool[chosen]], length, amplitude)
-    densities = log_densities(rows.take(few), q.terms)
-
-    def bound(basis: Basis) -> float:
-        report(f"Trying a field of length {basis.length:.3g} and amplitude {basis.amplitude:.3g}")
-        copula = start(basis, few)
-        return [copula.update(densities) for _ in range(TRIAL_ROUNDS)][-1].bound
-
-    amplitudes = AMPLITUDES if rho is None else range(1)
-    basis = first if sites.are_features else _best_basis(first, bound, amplitudes)
-    fit = climb_coupled(rows, q, start(basis, slice(None)), rounds, max(tol, LEAST_TOL), True)
-    # The draws that were climbed on flatter the bound, so the reported one takes fresh draws.
-    pairs = int(np.clip(BOUND_DRAWS // len(rows), 1, 200))
-    beliefs = fit.copula.beliefs(log_densities(rows, fit.q.terms), normal(pairs))
-    trace = (*fit.trace[:-1], beliefs.bound - fit.q.divergence)
-    return replace(fit, beliefs=beliefs, trace=trace), basis
+class Sites(NamedTuple):
+    rows: Rows
+    positions: Array
+    groups: Array
+    order: Array  # shuffles the rows
 
 
-def _best_basis(first: Basis, bound: Callable[[Basis], float], amplitudes: range) -> Basis:
-    """Walk uphill on a grid of lengths and amplitudes."""
+class FieldSearch:
+    """Starts from the components q and the memberships r of a fit with the graph."""
 
-    def basis(i: int, j: int) -> Basis:
-        length, amplitude = first.length * LENGTH_STEP**i, first.amplitude * AMPLITUDE_STEP**j
-        return replace(first, length=length, amplitude=float(amplitude))
+    def __init__(
+        self, sites: Sites, q: Posterior, r: Array, rank: int | None, rng: np.random.Generator
+    ) -> None:
+        refuse_oversized_field(len(r), q.K, rank)
+        self.sites, self.q, self.r, self.rng = sites, q, r, rng
+        self.noise = self._normal(4 if len(r) < FEW_ROWS else 1)
+        pool = sites.order[: max(LANDMARK_POOL, rank or 0)]
+        chosen, self.spacing = spread_out(
+            sites.positions[pool], sites.groups[pool], rank or DEFAULT_RANK
+        )
+        self.landmarks = sites.positions[pool[chosen]], sites.groups[pool[chosen]]
 
-    value = cache(lambda i, j: bound(basis(i, j)))
-    i, j = 0, 0
-    while True:
-        before = i, j
-        for di, dj in ((-1, 0), (1, 0), (0, -1), (0, 1)):
-            while (
-                i + di in LENGTHS and j + dj in amplitudes and value(i + di, j + dj) > value(i, j)
-            ):
-                i, j = i + di, j + dj
-        if (i, j) == before:
-            return basis(i, j)
+    def chosen(self, rho: float | None) -> tuple[FieldCopula, Basis]:
+        """Walk uphill on a grid of lengths and amplitudes. The user's `rho` fixes the latter."""
+        few = self.sites.order[:SEARCH_ROWS]
+        densities = log_densities(self.sites.rows.take(few), self.q.terms)
+        amplitudes = AMPLITUDES if rho is None else range(1)
+
+        def basis(i: int, j: int) -> Basis:
+            return self._basis(
+                FIRST_LENGTH * LENGTH_STEP**i, FIRST_AMPLITUDE * AMPLITUDE_STEP**j, rho
+            )
+
+        @cache
+        def bound(i: int, j: int) -> float:
+            if i not in LENGTHS or j not in amplitudes:
+                return -np.inf
+            trial = basis(i, j)
+            report(
+                f"Trying a field of length {trial.length:.3g}, correlation {trial.dependence:.3g}"
+            )
+            copula = self._copula(trial, few)
+            return [copula.update(densities).bound for _ in range(TRIAL_ROUNDS)][-1]
+
+        before, (i, j) = None, (0, 0)
+        while (i, j) != before:
+            before = i, j
+            for di, dj in ((-1, 0), (1, 0), (0, -1), (0, 1)):
+                while bound(i + di, j + dj) > bound(i, j):
+                    i, j = i + di, j + dj
+        return self._copula(basis(i, j), slice(None)), basis(i, j)
+
+    def imposed(self, rho: float | None) -> tuple[FieldCopula, Basis]:
+        """A field over the features, held to the graph's clusters.
+
+        The bound uses the data twice here, and would bend it to the components' ellipses.
+        """
+        basis = self._basis(CURVED_LENGTH, CURVED_AMPLITUDE, rho)
+        copula = self._copula(basis, slice(None))
+        for _ in range(TRIAL_ROUNDS):
+            copula.update(np.log(self.r + 1e-9))
+        copula.held = True
+        return copula, basis
+
+    def finish(self, copula: FieldCopula, rounds: int, tol: float) -> Coupled[FieldCopula]:
+        rows = self.sites.rows
+        fit = climb_coupled(rows, self.q, copula, rounds, max(tol, LEAST_TOL), announce=True)
+        # The draws that were climbed on flatter the bound, so the reported one takes fresh draws.
+        noise = self._normal(int(np.clip(BOUND_DRAWS // len(rows), 1, 200)))
+        beliefs = copula.beliefs(log_densities(rows, fit.q.terms), noise)
+        trace = (*fit.trace[:-1], beliefs.bound - fit.q.divergence)
+        return replace(fit, beliefs=beliefs, trace=trace)
+
+    def _normal(self, pairs: int) -> Array:
+        return self.rng.standard_normal((pairs, *self.r.shape))[:, np.argsort(self.sites.order)]
+
+    def _basis(self, spacings: float, amplitude: float, rho: float | None) -> Basis:
+        amplitude = amplitude if rho is None else (rho / (1 - rho)) ** 0.5
+        return Basis(*self.landmarks, spacings * self.spacing, amplitude)
+
+    def _copula(self, basis: Basis, index: Array | slice) -> FieldCopula:
+        U = basis.features(self.sites.positions[index], self.sites.groups[index])
+        f = 2 * np.hypot(1, basis.amplitude) * (self.r[index] - 1 / self.q.K)
+        return FieldCopula(U, f, self.noise[:, index], self.sites.rows.n_jobs)

@@ -17,8 +17,7 @@ from copulavb.labels.graph import GraphCopula
 PairCopula = GraphCopula | ForestCopula
 PairFit = Coupled[PairCopula]
 
-ROUGH_ROUNDS, ROUGH_TOL = 12, 1e-4  # enough to compare fits
-WEAK_LAM = 0.1  # where annealing starts
+ROUGH_TOL = 1e-4  # enough to compare fits
 DOUBT = 1e-3  # of a start's labels
 SPREAD_STEPS = 4
 MOST_EVIDENCE = 10.0  # nats that one row may contribute to an average over its neighbourhood
@@ -43,12 +42,8 @@ class Linked:
             return ForestCopula(self.forest, r.shape[1], target or lam, target is None, offsets)
         return GraphCopula(self.graph, r, lam, target, self.rows.n_jobs, offsets)
 
-    def rough(self, q: Posterior, r: Array, lam: float, target: float | None) -> PairFit:
-        return climb_coupled(self.rows, q, self.copula(r, lam, target), ROUGH_ROUNDS, ROUGH_TOL)
-
-    def varied(self, fit: PairFit, q: Posterior) -> PairFit:
-        """Carry on from a copy of `fit`, with the components `q`."""
-        return climb_coupled(self.rows, q, fit.copula.copy(), ROUGH_ROUNDS, ROUGH_TOL)
+    def rough(self, q: Posterior, copula: PairCopula, rounds: int) -> PairFit:
+        return climb_coupled(self.rows, q, copula, rounds, ROUGH_TOL)
 
     def take(self, index: Array) -> "Linked":
         return replace(self, rows=self.rows.take(index), graph=self.graph.take(index))

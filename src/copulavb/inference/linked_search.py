@@ -22,19 +22,21 @@ from copulavb.components.passes import log_densities, summarise
 from copulavb.components.posterior import Posterior
 from copulavb.components.summary import summary_of_labels
 from copulavb.inference.correlation import misfit
-from copulavb.inference.linked import WEAK_LAM, Linked, PairFit, beliefs_of
+from copulavb.inference.linked import Linked, PairFit, beliefs_of
 from copulavb.inference.regions import Regions
 from copulavb.inference.search import Settings
 from copulavb.labels.pair import lam_of
 from copulavb.progress import report
 
 STRONG = 2.7  # lam times the mean degree. Above about 1, regions hold together by themselves
-STRONGEST_LAM = 0.9
-REPEATS = 2
+WEAK_LAM, STRONGEST_LAM = 0.1, 0.9
+REPEATS = 2  # of each kind of start
+FIRST_ROUNDS, ROUNDS = 6, 12  # enough to rank starts, and to compare fits
 SAME = 0.97  # starts that agree on this share of the rows count once
 CLEAR = 5.0  # nats by which a richer model must win
 HOLDS = 0.15  # the misfit, in nats a row, below which the model holds
-TIE = 0.3  # scores closer than this share of the misfit cannot be told apart
+TIE = 0.5  # scores closer than this share of the misfit cannot be told apart
+COHERENT = 0.75  # regions must draw this share of the most that any fit draws from neighbours
 COMPONENT_COST = 0.1  # the share of the misfit that one more component must gain
 LEAST_COST = 0.01  # nats a row, for components that the independent fit did not find
 DF_GRID = (np.inf, 15.0, 5.0, 2.0)
@@ -46,7 +48,7 @@ class Candidate(NamedTuple):
     q: Posterior
     labels: Array
     score: float
-    coherent: bool  # whether neighbours predict a row better than the weights alone do
+    gain: float  # over the same components with independent labels
 
 
 class Survey(NamedTuple):
@@ -58,29 +60,32 @@ class Survey(NamedTuple):
 
 
 class LinkedSearch:
+    """Starts get components of the kind `family`. `rho` is the user's dependence, if given."""
+
     def __init__(
         self,
         linked: Linked,
         regions: Regions,
-        Z: Array,
         independent: Posterior,
         family: Family,
         settings: Settings,
         rho: float | None,
     ) -> None:
-        self.linked, self.regions, self.Z = linked, regions, Z
-        self.family, self.settings, self.rho = family, settings, rho
+        self.linked, self.regions, self.family = linked, regions, family
+        self.settings, self.rho, self.N = settings, rho, len(linked.rows)
         # On patches of a table, the independent fit's KL must be that of these rows too.
         self.independent = independent.updated(summarise(linked.rows, independent.terms))
 
     def run(self) -> PairFit | None:
         """The chosen fit, or None if labels show no dependence."""
         K = self.settings.K or self._choose_k()
-        best, misfit, candidates = self._survey(K, max(round(REPEATS * self.settings.effort), 1))
-        tried = [fit.score for fit in (best, self.annealed) if fit is not None]
-        if self.rho is None and max(tried) < self._score_alone(self.independent) + CLEAR:
+        survey = self._survey(K, round(REPEATS * self.settings.effort))
+        score = max(fit.score for fit in (survey.best, self.annealed) if fit is not None)
+        if self.rho is None and score < self._score_alone(self.independent) + CLEAR:
             return None
-        return best if misfit < HOLDS else self._best_separated(candidates, misfit)
+        if survey.misfit < HOLDS or max(c.gain for c in survey.candidates) <= 0:
+            return survey.best
+        return self._best_separated(survey)
 
     def _survey(self, K: int, repeats: int) -> Survey:
         candidates = self._candidates(K, repeats)
@@ -95,14 +100,13 @@ class LinkedSearch:
     def _choose_k(self) -> int:
         """Walk from the independent fit's K while each added component pays its price."""
         survey = cache(lambda K: self._survey(K, 0))
-        N, first = len(self.Z), max(self.independent.K, 2)
-        most = min(self.settings.max_K, N)
+        first, most = max(self.independent.K, 2), min(self.settings.max_K, self.N)
 
         def gain(K: int, other: int) -> float:
             """Of moving from K to `other`, after the price of the components between them."""
             misfit = min(survey(K).misfit, survey(other).misfit)
             share = COMPONENT_COST * misfit * (misfit >= HOLDS)
-            price = CLEAR + N * max(share, LEAST_COST * (max(K, other) > first))
+            price = CLEAR + self.N * max(share, LEAST_COST * (max(K, other) > first))
             return survey(other).best.score - survey(K).best.score - price * (other - K)
 
         K = first
@@ -113,12 +117,22 @@ class LinkedSearch:
                 break
         return K
 
+    def _best_separated(self, survey: Survey) -> PairFit:
+        K, most = survey.best.q.K, max(c.gain for c in survey.candidates)
+        coherent = [c for c in survey.candidates if c.gain >= COHERENT * most]
+        least = max(c.score for c in coherent) - TIE * survey.misfit * self.N
+        close = [c for c in coherent if c.score >= least]
+        best = max(close, key=lambda c: self.regions.separation(c.labels, K))
+        return self._resumed(best, self._strong(K))
+
+    # Strength and scores
+
     def _fixed(self, K: int) -> float | None:
-        """The user's strength."""
+        """The user's lam."""
         return None if self.rho is None else float(lam_of(self.rho, K))
 
     def _strong(self, K: int) -> float | None:
-        """The strength that keeps regions whole. On a forest the bound can choose it."""
+        """The lam that keeps regions whole. On a forest the bound can choose it."""
         if self.rho is not None or self.linked.exact:
             return self._fixed(K)
         return min(STRONG / self.linked.graph.degree, STRONGEST_LAM)
@@ -129,7 +143,9 @@ class LinkedSearch:
         return float(logsumexp(logits, axis=1).sum()) - q.divergence
 
     def _misfit(self, fit: PairFit) -> float:
-        return misfit(self.linked.graph, self.Z - fit.beliefs.r @ fit.q.m)
+        return misfit(self.linked.graph, self.regions.seen - fit.beliefs.r @ fit.q.m)
+
+    # Starts
 
     @cached_property
     def annealed(self) -> PairFit | None:
@@ -138,74 +154,75 @@ class LinkedSearch:
         if q.K == 1:
             return None
         r = softmax(log_densities(self.linked.rows, q.terms) + np.log(q.weights), axis=1)
-        return self.linked.rough(q, r, 0.5 if self.linked.exact else WEAK_LAM, self._fixed(q.K))
-
-    def _components(self, labels: Array, K: int, family: Family) -> Posterior:
-        summary = summary_of_labels(self.regions.Z, np.ones(len(labels)), labels, K, family)
-        return first_posterior(family, summary, self.settings.a0)
+        lam = 0.5 if self.linked.exact else WEAK_LAM
+        return self.linked.rough(q, self.linked.copula(r, lam, self._fixed(q.K)), ROUNDS)
 
     def _candidates(self, K: int, repeats: int) -> list[Candidate]:
         """Rough fits from the distinct partitions; only those that use the most components."""
         report(f"Looking for {K} regions")
         starts: list[Array] = []
+        if self.annealed is not None and self.annealed.q.K == K:
+            starts.append(self.annealed.beliefs.r.argmax(1))
         for labels in self.regions.partitions(K, repeats):
             if not any(_agreement(labels, other, K) > SAME for other in starts):
                 starts.append(labels)
         found = []
         for labels in starts:
-            q, lam = self._components(labels, K, self.family), self._strong(K)
-            fit = self.linked.rough(q, beliefs_of(labels, K), lam or STRONGEST_LAM, lam)
-            coherent = fit.score > self._score_alone(fit.q)
-            found.append(Candidate(fit.q, fit.beliefs.r.argmax(1), fit.score, coherent))
+            summary = summary_of_labels(self.regions.Z, np.ones(self.N), labels, K, self.family)
+            q = first_posterior(self.family, summary, self.settings.a0)
+            fit = self._from(q, labels, self._strong(K), FIRST_ROUNDS)
+            gain = fit.score - self._score_alone(fit.q)
+            found.append(Candidate(fit.q, fit.beliefs.r.argmax(1), fit.score, gain))
         fullest = max(_occupied(c.q) for c in found)
         return [c for c in found if _occupied(c.q) == fullest]
 
+    def _from(self, q: Posterior, labels: Array, target: float | None, rounds: int) -> PairFit:
+        lam = self._strong(q.K) or STRONGEST_LAM
+        return self.linked.rough(
+            q, self.linked.copula(beliefs_of(labels, q.K), lam, target), rounds
+        )
+
     def _resumed(self, candidate: Candidate, target: float | None) -> PairFit:
-        K = candidate.q.K
-        lam = self._strong(K) or STRONGEST_LAM
-        return self.linked.rough(candidate.q, beliefs_of(candidate.labels, K), lam, target)
+        return self._from(candidate.q, candidate.labels, target, ROUNDS)
+
+    # The kind of component
+
+    def _varied(self, fit: PairFit, q: Posterior) -> PairFit:
+        return self.linked.rough(q, fit.copula.copy(), ROUNDS)
 
     def _adapted(self, fit: PairFit) -> PairFit:
-        """Let the score choose the covariance type, the background, then the tails."""
-        fit = self.linked.varied(fit, fit.q)
-        if self.independent.family.has_background and not fit.q.family.has_background:
-            family = replace(fit.q.family, boxes=self.independent.family.boxes)
-            summary = replace(fit.q.summary, outliers=self.independent.summary.outliers)
-            other = self.linked.varied(fit, Posterior(family, fit.q.prior, summary))
-            fit = other if other.score > fit.score else fit
+        """Let the score choose the background, the covariance type, then the tails."""
+        fit, alone = self._varied(fit, fit.q), self.independent
+        if alone.family.has_background and not fit.q.family.has_background:
+            family = replace(fit.q.family, boxes=alone.family.boxes)
+            summary = replace(fit.q.summary, outliers=alone.summary.outliers)
+            fit = max(fit, self._varied(fit, Posterior(family, fit.q.prior, summary)), key=_merit)
         for kind in set(self.settings.covariance_types) - {fit.q.family.covariance_type}:
             family = replace(fit.q.family, covariance_type=kind)
-            other = self.linked.varied(fit, first_posterior(family, fit.q.summary, fit.q.prior.a0))
-            fit = other if other.score > fit.score else fit
+            q = first_posterior(family, fit.q.summary, fit.q.prior.a0)
+            fit = max(fit, self._varied(fit, q), key=_merit)
         return self._with_tails(fit)
 
     def _with_tails(self, fit: PairFit) -> PairFit:
+        """Walk down the grid of df. Lighter tails win a tie."""
         if self.settings.df is not None:
             return fit
         for df in (df for df in DF_GRID if df != fit.q.family.df):
             q = Posterior(replace(fit.q.family, df=df), fit.q.prior, fit.q.summary)
-            other = self.linked.varied(fit, q)
+            other = self._varied(fit, q)
             if other.score > fit.score + CLEAR * np.sign(fit.q.family.df - df):
                 fit = other
             elif df < fit.q.family.df:
                 break
         return fit
 
-    def _best_separated(self, candidates: list[Candidate], misfit: float) -> PairFit:
-        candidates = [c for c in candidates if c.coherent] or candidates
-        least = max(c.score for c in candidates) - TIE * misfit * len(self.Z)
-        K = candidates[0].q.K
-        close = [c for c in candidates if c.score >= least]
-        best = max(close, key=lambda c: self.regions.separation(c.labels, K))
-        return self._resumed(best, self._strong(K))
+
+def _occupied(q: Posterior) -> int:
+    return int((q.summary.count > 0.5).sum())
 
 
 def _merit(fit: PairFit) -> tuple[int, float]:
     return _occupied(fit.q), fit.score
-
-
-def _occupied(q: Posterior) -> int:
-    return int((q.summary.count > 0.5).sum())
 
 
 def _agreement(a: Array, b: Array, K: int) -> float:

@@ -55,7 +55,7 @@ def fit_regions(
     Z = np.where((low <= Z) & (high >= Z), Z, np.nan)  # a gross cell would swamp its neighbours
     regions = Regions(part.graph, Z, order, rng)
     family = _plain_family(table, settings, "tied")
-    fit = LinkedSearch(part, regions, Z, independent, family, settings, rho).run()
+    fit = LinkedSearch(part, regions, independent, family, settings, rho).run()
     if fit is None:
         return None
 

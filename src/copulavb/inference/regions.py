@@ -26,7 +26,6 @@ SAMPLE_ROWS = 5000
 PASSES = 20
 SIZE_CAP = 0.1  # as a share of the mean cluster's rows; see `_merged`
 OVERLAP_COST = 2.0
-JUDGE = 0
 
 
 class Averages:
@@ -59,7 +58,7 @@ class Regions:
 
     def __init__(self, graph: Graph, Z: Array, order: Array, rng: np.random.Generator) -> None:
         self.rng, self.sample = rng, order[:SAMPLE_ROWS]
-        self.Z = filled(graph, Z)
+        self.seen, self.Z = Z, _filled(graph, Z)
         self.scales = [Averages(graph, self.Z, steps, self.sample) for steps in STEPS]
         self.views = _views(graph, self.Z)
 
@@ -84,13 +83,13 @@ class Regions:
         It is the log-likelihood less a multiple of the entropy of the memberships, which is high
         where a boundary cuts through a gradual change.
         """
-        scale = self.scales[JUDGE]
+        scale = self.scales[0]
         values = scale.logits(scale.fitted(labels[self.sample], K, 2))
         evidence = logsumexp(values, axis=1, keepdims=True)
         return float(evidence.mean() - OVERLAP_COST * entr(np.exp(values - evidence)).sum(1).mean())
 
 
-def filled(graph: Graph, Z: Array) -> Array:
+def _filled(graph: Graph, Z: Array) -> Array:
     """Z with each NaN replaced by the mean of the cells nearby, or by the centre."""
     seen = np.isfinite(Z)
     if seen.all():

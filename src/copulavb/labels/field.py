@@ -43,22 +43,22 @@ class FieldCopula:
     def __init__(self, U: Array, f: Array, noise: Array, n_jobs: int | None) -> None:
         """Start near the fields f, (N, K). `noise`, (S, N, K), holds standard normal draws."""
         self.U, self.noise, self.n_jobs = U, noise, n_jobs
+        self.held = False  # whether q(v) stays as it is
         self._set_curvature(np.full(f.shape, FIRST_CURVATURE))
         self.v = self._unwhiten(self._whiten(U.T @ (FIRST_CURVATURE * f)))
 
     def update(self, densities: Array) -> Beliefs:
-        top = densities.max(1, keepdims=True)
-        likelihood = np.exp(np.maximum(densities - top, -300))
-        self._raise_mean(likelihood)
-        # Fisher's identity: the expected curvature is the expected squared gradient.
-        squares = _mean(c.gradient**2 for c in self._draws(self.v, likelihood, self.noise))
-        self._set_curvature((self.W + squares) / 2)
+        if not self.held:
+            _, likelihood = _split(densities)
+            self._raise_mean(likelihood)
+            # Fisher's identity: the expected curvature is the expected squared gradient.
+            squares = _mean(c.gradient**2 for c in self._draws(self.v, likelihood, self.noise))
+            self._set_curvature((self.W + squares) / 2)
         return self.beliefs(densities, self.noise)
 
     def beliefs(self, densities: Array, noise: Array) -> Beliefs:
         """q(Z) and the bound, averaged over the draws `noise`."""
-        top = densities.max(1, keepdims=True)
-        likelihood = np.exp(np.maximum(densities - top, -300))
+        top, likelihood = _split(densities)
         correction, gradient, expected = np.zeros(top.shape), np.zeros(top.shape), 0.0
         share = 1 / (2 * len(noise))
         for c in self._draws(self.v, likelihood, noise):
@@ -116,6 +116,12 @@ class FieldCopula:
         options = {"maxiter": STEPS, "maxfun": 2 * STEPS, "gtol": 0.01}
         best = minimize(loss, np.zeros(self.v.size), jac=True, method="L-BFGS-B", options=options)
         self.v = self.v + self._unwhiten(best.x)
+
+
+def _split(densities: Array) -> tuple[Array, Array]:
+    """Each row's largest l, and exp(l) relative to it."""
+    top = densities.max(1, keepdims=True)
+    return top, np.exp(np.maximum(densities - top, -300))
 
 
 def _mean(arrays: Iterator[Array]) -> Array:

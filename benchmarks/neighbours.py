@@ -1,0 +1,115 @@
+"""Accuracy with neighbours: the adjusted Rand index at the true K, with default settings.
+
+    python benchmarks/neighbours.py DATA [--parts real shapes regions harm] [--seeds 3]
+
+DATA holds `neighbours/` and `tables/`. Beside each figure stands that of scikit-learn's
+`GaussianMixture` on the same rows, and of our own fit without the neighbours where that is the
+question. The parts "regions" and "harm" draw their own data.
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
+from sklearn.mixture import GaussianMixture
+
+from copulavb import CopulaMixture
+from copulavb.experiments.scenario_data import draw_scenario
+
+SHAPES = ("spiral", "jain", "chainlink", "aggregation")
+
+
+class Case(NamedTuple):
+    group: str
+    name: str
+    X: np.ndarray
+    truth: np.ndarray  # -1 where unknown
+    parameters: dict[str, Any]
+    neighbours: dict[str, Any]
+
+
+def real(data: Path, seed: int) -> Iterator[Case]:
+    paths = sorted((data / "neighbours").glob("*.csv.gz"))
+    if not paths:
+        raise SystemExit(f"There are no tables in {data / 'neighbours'}.")
+    for path in (path for path in paths if ".edges" not in path.name):
+        name, table = path.name.split(".")[0], pd.read_csv(path)
+        if positions := [column for column in "xyzt" if column in table]:
+            neighbours = {"coords": table[positions], "groups": table.get("group")}
+        else:
+            i, j = pd.read_csv(path.with_name(f"{name}.edges.csv.gz")).to_numpy().T
+            neighbours = {"graph": sparse.coo_array((np.ones(len(i)), (i, j)), (len(table),) * 2)}
+        group = "DLPFC" if name.startswith("dlpfc") else "other real"
+        X = table.filter(regex=r"^f\d").to_numpy()
+        yield Case(group, name, X, pd.factorize(table["label"])[0], {}, neighbours)
+
+
+def shapes(data: Path, seed: int) -> Iterator[Case]:
+    for name in SHAPES:
+        table = pd.read_csv(data / "tables" / f"{name}.csv.gz")
+        truth = pd.factorize(table.pop("label"))[0]
+        yield Case("shapes", name, table.to_numpy(), truth, {"neighbors": "features"}, {})
+
+
+def regions(data: Path, seed: int) -> Iterator[Case]:
+    drawn = draw_scenario("D", seed)
+    for copula in ("graph", "field"):
+        given = {"copula": copula}, {"coords": drawn.coords}
+        yield Case(f"scenario D, {copula}", "D", drawn.X, drawn.labels, *given)
+
+
+def harm(data: Path, seed: int) -> Iterator[Case]:
+    """Positions that have nothing to do with the labels."""
+    rng = np.random.default_rng(seed)
+    for share in (0.5, 0.15):
+        truth = (rng.random(2500) < share).astype(int)
+        X = rng.standard_normal((2500, 2)) + 2.2 * truth[:, None]
+        for kind, coords in (("plane", rng.random((2500, 2))), ("time", np.arange(2500))):
+            name = f"{kind}, weights {1 - share}/{share}"
+            yield Case("unrelated positions", name, X, truth, {}, {"coords": coords})
+
+
+def measure(case: Case, seed: int) -> dict[str, Any]:
+    K, known = int(case.truth.max()) + 1, case.truth >= 0
+
+    def ari(labels: np.ndarray) -> float:
+        return adjusted_rand_score(case.truth[known], labels[known])
+
+    began = time.perf_counter()
+    model = CopulaMixture(K, random_state=seed, **case.parameters).fit(case.X, **case.neighbours)
+    row = {"group": case.group, "set": case.name, "seconds": time.perf_counter() - began}
+    row |= {"dependence": model.dependence_, "copulavb": ari(model.labels_)}
+    row["scikit-learn"] = ari(GaussianMixture(K, random_state=seed).fit_predict(case.X))
+    if case.group == "unrelated positions":
+        row["without positions"] = ari(CopulaMixture(K, random_state=seed).fit_predict(case.X))
+    return row
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (real, shapes, regions, harm)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "No dependence was found")
+    results = pd.DataFrame(
+        measure(case, seed)
+        for part in arguments.parts
+        for seed in range(arguments.seeds)
+        for case in parts[part](arguments.data, seed)
+    )
+    by_set = results.groupby(["group", "set"]).mean()
+    for table in (by_set, by_set.groupby("group").mean()):
+        print(table.round(3).to_string(na_rep=""), end="\n\n")
+
+
+if __name__ == "__main__":
+    main()
