@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class _Moments(NamedTuple):
     """Sums about the means in `Terms`. Every chunk uses those same means, so chunks just add."""
 
     evidence: Array
-    count: Array
+    weight: Array
     mass: Array
     first: Array
     second: Array
@@ -85,12 +85,9 @@ def _sweep(
     sums = np.zeros(K + 1), np.zeros(K), np.zeros((K, D)), np.zeros(shape)
     matrices = terms.whitener.reshape(shape), terms.precision.reshape(shape)
     model = offset, terms.means, *matrices, terms.spread, terms.df, terms.family.boxes
-    evidence = sweep(
-        *(X, weights, log_prior, frozen(scaling.columns, np.int64)),
-        *map(frozen, (scaling.centre, scaling.scale, *model)),
-        *(terms.expanded, *sums, logits),
-    )
-    return _Moments(np.array(evidence), *sums)
+    inputs: list[Any] = [X, weights, log_prior, frozen(scaling.columns, np.int64)]
+    inputs += [*map(frozen, (scaling.centre, scaling.scale, *model)), terms.expanded, *sums, logits]
+    return _Moments(np.array(sweep(*inputs)), *sums)
 
 
 def _by_pattern(X: Array) -> Array:

@@ -36,7 +36,7 @@ def _tally(X: Array, weights: Array, observed: Array, low: Array, high: Array) -
     return missing
 
 
-def column_name(column: int, names: Sequence[str] | None) -> str:
+def column_name(column: int | np.integer, names: Sequence[str] | None) -> str:
     return f"column {column}" if names is None else f"column {names[column]!r}"
 
 

@@ -43,7 +43,7 @@ def _as_array(values: Any, counted: bool) -> Any:
 
 def _run(action: Callable[[Rows], Result], like: Rows, X: Any, weights: Any, start: Any) -> Result:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     with serial_blas():
         return action(replace(like, X=X, weights=weights, start=int(np.ravel(start)[0])))
 

@@ -13,7 +13,6 @@ from copulavb.data.sample import POOL_ROWS, SAMPLE_ROWS, distinct, draw_pool, th
 from copulavb.data.scaling import Scaling
 
 
-
 @dataclass(frozen=True)
 class Table:
     """Everything but `rows` is small. Arrays are in scaled units."""
@@ -76,7 +75,7 @@ def prepare(
     rows = replace(rows, scaling=scaling, complete=census.missing == 0, log_jacobian=log_jacobian)
     sample = Rows(X, scaling, weights, rows.n_jobs, not np.isnan(X).any(), log_jacobian)
     Z = filled(scaling, X)
-    gross = _beyond(X[:, columns], profile).any(1)
+    gross = np.any(_beyond(X[:, columns], profile), axis=1)
     has_gross = bool(_beyond(np.array([low, high]), profile).any())
     noise = np.maximum((profile.resolution / scale) ** 2, 1e-30)
     boxes = _boxes(profile, scaling, Z[gross])

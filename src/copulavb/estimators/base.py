@@ -37,6 +37,7 @@ class Mixture(DensityMixin, BaseEstimator):
     random_state: Any
     n_jobs: int | None
     verbose: int
+    _stream: Stream | None
     _keeps_constant_columns = False
 
     def __sklearn_tags__(self) -> Tags:
@@ -135,7 +136,7 @@ class Mixture(DensityMixin, BaseEstimator):
     def _publish(self, model: Model) -> None:
         """Set every fitted attribute that does not have an entry for each row."""
         self.model_ = model
-        self._stream: Stream | None = None
+        self._stream = None
         self.n_components_ = model.states[0].K
         self.covariance_type_ = model.family.covariance_type
         self.df_ = model.family.df

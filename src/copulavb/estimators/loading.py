@@ -10,7 +10,9 @@ from copulavb.estimators.em import EMMixture
 from copulavb.estimators.saving import read
 from copulavb.estimators.variational import VariationalMixture
 
-_ESTIMATORS = {kind.__name__: kind for kind in (CopulaMixture, EMMixture, VariationalMixture)}
+_ESTIMATORS: dict[str, Any] = {
+    kind.__name__: kind for kind in (CopulaMixture, EMMixture, VariationalMixture)
+}
 
 
 def load(path: str | PathLike[str]) -> Any:

@@ -78,7 +78,7 @@ def as_rows(estimator: Any, X: Any, sample_weight: Any = None, *, reset: bool) -
 def _with_nan_for_missing(X: Any) -> Any:
     """Masked cells, and pandas NA among Python objects, which scikit-learn does not convert."""
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(float).filled(np.nan)
+        return np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray) and X.dtype == object:
         import pandas as pd
 

@@ -12,9 +12,10 @@ from sklearn.cluster import kmeans_plusplus
 from copulavb.arrays import Array
 from copulavb.data.threads import serial_blas, thread_map
 from copulavb.experiments.paper_methods import Fit, anchored, mean_field
-from copulavb.experiments.summaries import mean_over_runs, seeds
+from copulavb.experiments.repeats import mean_over_runs, seeds
 from copulavb.progress import report
 
+RUNS = 100
 RADII = (0.1, *(step / 2 for step in range(1, 17)))
 _CORNERS = np.array([[-1.0, 1.0], [1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]])
 _ROWS = 100
@@ -72,7 +73,7 @@ def _run(task: tuple[float, int]) -> list[tuple[float, str, float, float, float]
 
 
 def mixture_experiment(
-    runs: int = 100,
+    runs: int = RUNS,
     *,
     radii: Sequence[float] = RADII,
     random_state: int = 0,

@@ -100,7 +100,7 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "example": Scenario("three ellipses", partial(_independent, _EXAMPLE, 500)),
+    "example": Scenario("ellipses", partial(_independent, _EXAMPLE, 500)),
     "A": Scenario("separated", partial(_independent, _SEPARATED, 500)),
     "B": Scenario("overlapping", partial(_independent, _OVERLAPPING, 500)),
     "C": Scenario("two moons", _moons),

@@ -167,7 +167,7 @@ class Moves:
         rows = self.table.sample.take(index)
         starts = [pair.merged()]
         if self.q.family.has_background:  # the smaller one's rows may do better as outliers
-            starts.append(pair.take([pair.count.argmax()]))
+            starts.append(pair.take([int(pair.count.argmax())]))
         one = max((self._pass(rows, start) for start in starts), key=lambda q: q.objective)
         return one.summary, one.objective - self._pass(rows, pair).objective
 

@@ -113,7 +113,7 @@ def _extrapolate(s0: Summary, s1: Summary, s2: Summary, longest: float) -> tuple
     x0, x1, x2 = vector(s0), vector(s1), vector(s2)
     step, bend = np.abs(x1 - x0), np.abs(x2 - 2 * x1 + x0)
     size = max(step.max(), bend.max(), 1e-300)  # keeps the squares finite
-    ratio = np.linalg.norm(step / size) / max(np.linalg.norm(bend / size), 1e-12)
+    ratio = np.linalg.norm(step / size) / (np.linalg.norm(bend / size) + 1e-12)
     length = min(max(float(ratio), 1.0), longest)
 
     def jump(a: Array, b: Array, c: Array) -> Array:

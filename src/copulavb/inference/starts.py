@@ -15,8 +15,7 @@ LLOYD_STEPS = 12
 WARD_ROWS = 400  # Ward's linkage is quadratic, so it sees this many rows, or 15 a cluster
 
 # (method, whitening): 0 is the scaled columns, 1 gives every principal axis unit variance.
-KINDS = (("ward", 0.5), ("kmeans", 1.0), ("ward", 0.0), ("ward", 1.0), ("kmeans", 0.5))
-KINDS += (("kmeans", 0.0),)
+KINDS = [("ward", 0.5), ("kmeans", 1), ("ward", 0), ("ward", 1), ("kmeans", 0.5), ("kmeans", 0)]
 
 
 def draw(weights: Array, size: int, rng: np.random.Generator) -> Array:

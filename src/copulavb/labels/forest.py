@@ -92,7 +92,7 @@ def sweep(forest: Forest, lams: Array, logits: Array) -> Marginals:
     N, K = logits.shape
     size = max(_BLOCK_CELLS // K, 1)
     blocks = [(start, min(start + size, N)) for start in range(0, N, size)]
-    log_Z = sum(_upward(*block, forest.parent, lams, logits) for block in reversed(blocks))
+    log_Z = sum(_upward(i, j, forest.parent, lams, logits) for i, j in reversed(blocks))
     slopes = np.empty(N)
     for block in blocks:
         _downward(*block, forest.parent, lams, logits, slopes)
