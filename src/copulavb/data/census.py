@@ -37,7 +37,7 @@ def _tally(X: Array, weights: Array, observed: Array, low: Array, high: Array) -
 
 
 def column_name(column: int | np.integer, names: Sequence[str] | None) -> str:
-    return f"column {column}" if names is None else f"column {names[column]!r}"
+    return f"column {column}" if names is None else f"column {names[int(column)]!r}"
 
 
 def refuse_infinite(chunk: Chunk, names: Sequence[str] | None) -> None:

@@ -1,0 +1,179 @@
+"""The two copulas over labels, against enumeration and simulated Gaussians."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from reference import problem
+from scipy import stats
+from scipy.special import logsumexp, softmax
+from test_bound import draw_parameters
+
+from copulavb.components.passes import log_densities
+from copulavb.data.neighbours import graph_of_links
+from copulavb.inference.coupled import climb_coupled
+from copulavb.labels.basis import Basis
+from copulavb.labels.field import FieldCopula
+from copulavb.labels.forest import ForestCopula, rooted
+from copulavb.labels.graph import GraphCopula
+from copulavb.labels.pair import edge_lams, lam_of, rho_of
+from copulavb.labels.probit import choice
+
+K, LAM, OFFSETS = 3, 0.6, np.array([0.0, -0.4, -1.1])
+FORESTS = {
+    "chain": [(n, n + 1, 1.0) for n in range(6)],
+    "weighted tree": [(3, 0, 1.0), (3, 1, 0.5), (3, 6, 1.0), (6, 2, 0.2), (6, 5, 1), (5, 4, 0.9)],
+    "two trees and a lone row": [(0, 4, 1.0), (4, 2, 1.0), (1, 5, 0.7), (1, 6, 1.0)],
+}
+
+
+def graph_of(links, N=7):
+    return graph_of_links(N, *map(np.array, zip(*links, strict=True)))
+
+
+def enumerate_prior(graph, lam, offsets):
+    """Every labelling, and its log probability under (6) on each edge."""
+    K = len(offsets)
+    Z = np.array(list(product(range(K), repeat=len(graph))))
+    lams = edge_lams(lam, graph.weights, K)
+    same = Z[:, graph.ends[:, 0]] == Z[:, graph.ends[:, 1]]
+    log_prior = offsets[Z].sum(1) + np.log(1 - lams + lams * K * same).sum(1)
+    return Z, log_prior - logsumexp(log_prior)
+
+
+def log_likelihoods(densities, Z):
+    return densities[np.arange(Z.shape[1]), Z].sum(1)
+
+
+@pytest.mark.parametrize(("K", "rho"), [(2, 0.5), (3, 0.9), (7, 0.3), (7, 0.98)])
+def test_pair_copula_against_simulated_gaussians(K, rho):
+    n = 200_000
+    s, e = np.random.default_rng(0).standard_normal((2, n, K))
+    a, b = s.argmax(1), (rho * s + np.sqrt(1 - rho**2) * e).argmax(1)
+    simulated = np.bincount(a * K + b).reshape(K, K) / n
+    lam = float(lam_of(rho, K))
+    exact = (1 - lam + lam * K * np.eye(K)) / K**2
+    assert np.all(np.abs(simulated - exact) < 4.5 * np.sqrt(exact / n))
+    assert rho_of(lam, K) == pytest.approx(rho)
+
+
+def test_two_labels_have_the_arcsine_law():
+    rho = np.linspace(0, 0.999, 30)
+    np.testing.assert_allclose(lam_of(rho, 2), 2 / np.pi * np.arcsin(rho), atol=1e-5)
+
+
+@pytest.mark.parametrize("links", FORESTS.values(), ids=FORESTS)
+def test_marginals_and_scores_against_enumeration(links):
+    graph, densities = graph_of(links), np.random.default_rng(0).normal(size=(7, K))
+    Z, log_prior = enumerate_prior(graph, LAM, OFFSETS)
+    joint = log_prior + log_likelihoods(densities, Z)
+    marginals = np.tensordot(softmax(joint), np.eye(K)[Z], 1)
+    without = [logsumexp(joint - densities[n, Z[:, n]]) for n in range(7)]
+    pseudo = 7 * logsumexp(joint) - sum(without)  # each row given all the others
+
+    exact = ForestCopula(rooted(graph), K, LAM, False, OFFSETS).update(densities)
+    assert exact.bound == pytest.approx(logsumexp(joint))
+    loopy = GraphCopula(graph, np.full((7, K), 1 / K), LAM, LAM, 1, OFFSETS)
+    for beliefs in (exact, [loopy.update(densities) for _ in range(20)][-1]):
+        np.testing.assert_allclose(beliefs.r, marginals, atol=1e-6)
+        np.testing.assert_allclose(softmax(densities + beliefs.log_prior, axis=1), beliefs.r)
+        assert beliefs.pseudo == pytest.approx(pseudo, abs=1e-5)
+
+
+def test_a_hub_does_not_underflow():
+    N = 3000
+    graph = graph_of([(0, n, 1.0) for n in range(1, N)], N)
+    densities = 3 * np.random.default_rng(0).normal(size=(N, K))
+    exact = ForestCopula(rooted(graph), K, 0.9, False, OFFSETS).update(densities)
+    loopy = GraphCopula(graph, exact.r, 0.9, 0.9, 1, OFFSETS)
+    np.testing.assert_allclose(
+        [loopy.update(densities) for _ in range(9)][-1].r, exact.r, atol=1e-4
+    )
+
+
+def test_a_chain_learns_its_strength_with_a_bound_that_never_falls():
+    N, rng = 5000, np.random.default_rng(0)
+    labels = rng.integers(K, size=N)[np.cumsum(rng.random(N) > 0.8) % N]  # lam is 0.8
+    densities = stats.norm.logpdf((2 * labels + rng.normal(size=N))[:, None], 2 * np.arange(K))
+    copula = ForestCopula(
+        rooted(graph_of([(n, n + 1, 1.0) for n in range(N - 1)], N)), K, 0.3, True
+    )
+    assert np.diff([copula.update(densities).bound for _ in range(8)]).min() > -1e-8
+    assert copula.lam == pytest.approx(0.8, abs=0.03)
+
+
+def drawn_densities(X, q, rng):
+    """log p(x | component) at one draw from q, and that draw's log p - log q."""
+    pi, means, covariances, ratio = draw_parameters(q, rng)
+    # These fits have no mixture weights, so their part is taken out again.
+    ratio -= stats.dirichlet.logpdf(pi, np.full(q.K, q.prior.a0)) - stats.dirichlet.logpdf(pi, q.a)
+    X = X + np.sqrt(12 * q.family.noise) * rng.uniform(-0.5, 0.5, X.shape)
+    components = zip(means, covariances, strict=True)
+    return np.array([stats.multivariate_normal.logpdf(X, *c) for c in components]).T, ratio
+
+
+def test_forest_bound_against_sampling():
+    rows, q = problem(7, 2, 2, "tied")
+    graph, rng = graph_of(FORESTS["weighted tree"]), np.random.default_rng(0)
+    fit = climb_coupled(rows, q, ForestCopula(rooted(graph), 2, LAM, False), 3, 0)
+    Z, log_prior = enumerate_prior(graph, LAM, fit.copula.offsets)
+    log_q = log_prior + log_likelihoods(log_densities(rows, fit.q.terms), Z)
+    log_q -= logsumexp(log_q)
+    draws = []
+    for z in rng.choice(len(Z), 500, p=np.exp(log_q)):
+        densities, ratio = drawn_densities(rows.X, fit.q, rng)
+        draws.append(ratio + log_likelihoods(densities, Z[[z]])[0] + log_prior[z] - log_q[z])
+    assert stats.sem(draws) < 0.2
+    assert fit.trace[-1] == pytest.approx(np.mean(draws), abs=4 * stats.sem(draws))
+
+
+def test_label_probabilities_against_simulated_gaussians():
+    f = np.array([[0, 0, 0, 0], [1.5, -0.3, 0.4, 0], [3, -9, 2.5, -1], [20, 0, 19, -20.0]])
+    n = 400_000
+    winners = (f[:, None] + np.random.default_rng(0).standard_normal((n, 4))).argmax(2)
+    simulated = np.array([np.bincount(row, minlength=4) / n for row in winners])
+    P = choice(f, np.ones(f.shape)).P
+    assert np.all(np.abs(simulated - P) < 4.5 * np.sqrt(P / n))
+    np.testing.assert_allclose(P.sum(1), 1)
+
+
+def test_the_gradient_of_the_label_probabilities():
+    rng = np.random.default_rng(0)
+    f, likelihood, h = rng.normal(size=(20, K)), rng.random((20, K)), 0.02
+    for k, step in enumerate(h * np.eye(K)):
+        rise = np.log(choice(f + step, likelihood).evidence / choice(f - step, likelihood).evidence)
+        np.testing.assert_allclose(choice(f, likelihood).gradient[:, k], rise / (2 * h), atol=1e-3)
+
+
+def test_full_rank_is_the_dense_kernel():
+    positions, groups = np.random.default_rng(0).random((30, 2)), np.zeros(30)
+    basis = Basis(positions, groups, length=0.3, amplitude=2.0)
+    U = basis.features(positions, groups)[:, :-1]
+    kernel = np.exp(-((positions[:, None] - positions) ** 2).sum(2) / (2 * 0.3**2))
+    expected = basis.dependence * kernel + (1 - basis.dependence) * np.eye(30)
+    np.testing.assert_allclose((np.eye(30) + U @ U.T) / (1 + 2.0**2), expected, atol=1e-4)
+
+
+def test_field_bound_against_sampling():
+    rows, q = problem(12, 2, 2, "tied")
+    rng, positions, groups = np.random.default_rng(0), np.arange(12.0)[:, None], np.zeros(12)
+    U = Basis(positions[::4], groups[::4], 3.0, 1.5).features(positions, groups)
+    start = FieldCopula(U, np.zeros((12, 2)), rng.standard_normal((4, 12, 2)), 1)
+    fit = climb_coupled(rows, q, start, 3, 0)
+    copula, expected = fit.copula, log_densities(rows, fit.q.terms)
+    bound = copula.beliefs(expected, rng.standard_normal((1000, 12, 2))).bound - fit.q.divergence
+
+    fields = [
+        stats.multivariate_normal(v, R.T @ R) for v, R in zip(copula.v.T, copula.roots, strict=True)
+    ]
+    draws = []
+    for _ in range(500):
+        v = np.array([field.rvs(random_state=rng) for field in fields])
+        densities, ratio = drawn_densities(rows.X, fit.q, rng)
+        ratio += stats.norm.logpdf(v).sum() - fields[0].logpdf(v[0]) - fields[1].logpdf(v[1])
+        lead = U @ (v[0] - v[1]) / np.sqrt(2)  # with two labels, (10) is a probit
+        log_P = stats.norm.logcdf(np.c_[lead, -lead])
+        r = softmax(expected + log_P, axis=1)
+        draws.append(ratio + (r * (densities + log_P - np.log(r))).sum())
+    assert stats.sem(draws) < 0.2
+    assert bound == pytest.approx(np.mean(draws), abs=4 * stats.sem(draws) + 0.05)

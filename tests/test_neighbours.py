@@ -1,0 +1,161 @@
+"""`CopulaMixture` with neighbours, as users call it."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.datasets import make_circles
+from sklearn.metrics import adjusted_rand_score as ari
+
+from copulavb import CopulaMixture
+
+MEANS = np.array([[0, 0], [1.8, 0.4], [0.5, 2.0]])
+
+
+def section(N=900, seed=0):
+    """Three wavy layers that single rows tell apart poorly."""
+    rng = np.random.default_rng(seed)
+    xy = rng.random((N, 2))
+    labels = np.digitize(xy[:, 1] + 0.08 * np.sin(6 * xy[:, 0]), [0.4, 0.72])
+    return MEANS[labels] + rng.normal(size=(N, 2)), xy, labels
+
+
+def series(N=900):
+    labels = np.arange(N) // 60 % 3
+    return MEANS[labels] + np.random.default_rng(0).normal(size=(N, 2)), np.arange(N), labels
+
+
+X, XY, LABELS = section()
+
+
+def fit(X=X, K=3, *, coords=None, graph=None, groups=None, **options):
+    model = CopulaMixture(K, random_state=0, **options)
+    return model.fit(X, coords=coords, graph=graph, groups=groups)
+
+
+@pytest.fixture(scope="module", params=["graph", "field"])
+def model(request):
+    return fit(coords=XY, copula=request.param)
+
+
+def test_regions_are_found(model):
+    assert ari(LABELS, model.labels_) > 0.85 and 0.5 < model.dependence_ < 1
+    assert (model.responsibilities_.argmax(1) == model.labels_).all()
+    assert (np.diff(model.weights_) <= 0).all()
+    assert np.isnan(model.elbo_) == (model.copula == "graph")
+    assert model.pseudo_likelihood_ > fit().pseudo_likelihood_ + 100
+
+
+def test_new_rows_use_their_positions_only_if_given(model):
+    X, xy, labels = section(seed=1)
+    assert ari(labels, model.predict(X, coords=xy)) > 0.8
+    assert ari(labels, model.predict(X)) < 0.5
+
+
+def test_row_order_rotation_and_scale_do_not_matter(model):
+    order = np.random.default_rng(0).permutation(len(X))
+    moved = XY @ [[0.6, 0.8], [-0.8, 0.6]] * 1e4 + 3e6
+    other = fit(X[order], coords=moved[order], copula=model.copula)
+    np.testing.assert_allclose(other.responsibilities_, model.responsibilities_[order], atol=1e-3)
+
+
+@pytest.mark.parametrize("data", [section, series])
+def test_k_is_found_where_single_rows_hide_it(data):
+    X, coords, labels = data()
+    model = fit(X, "auto", coords=coords)
+    assert model.n_components_ == 3 and ari(labels, model.labels_) > 0.85
+    assert fit(X, "auto").n_components_ < 3
+
+
+def test_a_chain_has_a_bound_that_never_falls():
+    X, times, _ = series()
+    model = fit(X, coords=times)
+    assert np.diff(model.elbo_trace_).min() > -1e-6 and model.elbo_ > fit(X).elbo_ + 100
+
+
+def test_the_user_can_fix_the_dependence():
+    alone, off = fit(), fit(coords=XY, dependence=0)
+    assert off.elbo_ == alone.elbo_ and (off.responsibilities_ == alone.predict_proba(X)).all()
+    weak, strong = (fit(coords=XY, dependence=rho) for rho in (0.1, 0.8))
+    assert (weak.dependence_, strong.dependence_) == (0.1, 0.8)
+    assert ari(LABELS, strong.labels_) > ari(LABELS, weak.labels_) + 0.2
+
+
+@pytest.mark.parametrize("share", [0.5, 0.15])
+@pytest.mark.parametrize("copula", ["graph", "field"])
+def test_unrelated_positions_do_no_harm(copula, share):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 2)) + 2.2 * (rng.random((900, 1)) < share)
+    with pytest.warns(UserWarning, match="No dependence was found"):
+        model = fit(X, 2, coords=XY, copula=copula)
+    assert model.dependence_ == 0 and (model.labels_ == fit(X, 2).labels_).all()
+
+
+def test_a_graph_with_one_way_links_lone_rows_and_a_hub():
+    rng = np.random.default_rng(0)
+    chance = np.where(LABELS[:, None] == LABELS, 0.012, 0.0003)
+    links = (rng.random(chance.shape) < chance) * rng.uniform(1, 2, chance.shape)
+    links[0] = 1
+    links[-10:] = links[:, -10:] = 0
+    model = fit(graph=sparse.csr_array(links))
+    assert ari(LABELS, model.labels_) > 0.85
+    assert ari(model.labels_, model.predict(X, graph=sparse.csr_array(links))) > 0.95
+
+
+def test_gaps_and_a_gross_row_work_with_neighbours():
+    holed = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+    holed[0] = 1e6
+    empty, model = np.isnan(holed).all(1), fit(holed, coords=XY)
+    assert model.outliers_[0] and model.outliers_.sum() < 5
+    assert ari(LABELS, model.labels_) > 0.8
+    assert empty.sum() > 20 and ari(LABELS[empty], model.labels_[empty]) > 0.7
+
+
+def test_heavy_tails_work_with_neighbours():
+    heavy = MEANS[LABELS] + (X - MEANS[LABELS]) / np.sqrt(
+        np.random.default_rng(0).chisquare(3, (len(X), 1)) / 3
+    )
+    model = fit(heavy, coords=XY)
+    assert model.df_ < 10 and ari(LABELS, model.labels_) > 0.8
+
+
+@pytest.mark.parametrize("K", [2, "auto"])
+def test_neighbours_in_feature_space_follow_rings(K):
+    (X, labels), (new, new_labels) = (
+        make_circles(400, noise=0.04, factor=0.5, random_state=seed) for seed in (0, 1)
+    )
+    model = fit(X, K, neighbors="features")
+    assert ari(labels, model.labels_) > 0.98 and ari(new_labels, model.predict(new)) > 0.98
+
+
+def test_a_later_fit_without_neighbours_keeps_nothing_of_them():
+    model = fit(coords=XY).fit(X)
+    assert model.dependence_ == 0 and not hasattr(model, "responsibilities_")
+    with pytest.raises(ValueError, match="fitted without neighbours"):
+        model.predict(X, coords=XY)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"coords": XY[1:]}, r"coords has shape \(899, 2\), but X has 900 rows"),
+        ({"coords": np.where(np.arange(900)[:, None] == 7, np.nan, XY)}, "position in row 7"),
+        ({"coords": ["here"] * 900}, "numbers or dates"),
+        ({"graph": sparse.eye_array(900, 800)}, r"graph has shape \(900, 800\)"),
+        ({"graph": -2 * sparse.eye_array(900, k=1)}, "negative weight -2 between rows 0 and 1"),
+        ({"coords": XY, "graph": sparse.eye_array(900)}, "Give only one"),
+        ({"coords": XY, "groups": [None] * 900}, "groups is missing in row 0"),
+        ({"groups": LABELS}, "Give coords or graph too"),
+        ({"coords": XY, "sample_weight": np.ones(900)}, "sample_weight cannot be used"),
+        ({"coords": XY, "X": da.from_array(X)}, "cannot be a Dask collection"),
+    ],
+)
+def test_bad_neighbours_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        CopulaMixture(3).fit(**{"X": X} | arguments)
+
+
+def test_a_dense_field_too_large_for_memory_is_refused():
+    N = 1_000_000
+    with pytest.raises(ValueError, match="Lower rank"):
+        fit(np.zeros((N, 1)), coords=np.arange(N), copula="field", rank=N)
