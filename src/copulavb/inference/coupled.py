@@ -37,11 +37,18 @@ class Coupled(Generic[Labels]):
 
 
 def climb_coupled(
-    rows: Rows, q: Posterior, copula: Labels, rounds: int, tol: float, announce: bool = False
+    rows: Rows,
+    q: Posterior,
+    copula: Labels,
+    rounds: int,
+    tol: float,
+    announce: bool = False,
+    updates: int | None = None,
 ) -> Coupled[Labels]:
     """Stop when the score per row and the memberships have both settled.
 
-    (9) need not rise, so it can stand still by chance while boundaries are on the move.
+    (9) need not rise, so it can stand still by chance while boundaries are on the move. After
+    `updates` rounds, if given, the components stay as they are and only the labels settle.
     """
 
     def relabel(q: Posterior, trace: tuple[float, ...]) -> Coupled[Labels]:
@@ -51,8 +58,9 @@ def climb_coupled(
     fit = relabel(q, ())
     while len(fit.trace) < rounds:
         before = fit
-        q = q.updated(summarise(rows, q.terms, fit.beliefs.log_prior))
-        q = learn_prior(q) if len(fit.trace) % 4 == 1 else q
+        if updates is None or len(fit.trace) <= updates:
+            q = q.updated(summarise(rows, q.terms, fit.beliefs.log_prior))
+            q = learn_prior(q) if len(fit.trace) % 4 == 1 else q
         fit = relabel(q, fit.trace)
         if announce and len(fit.trace) % 10 == 0:
             report(f"Passing messages between neighbours: round {len(fit.trace)}")

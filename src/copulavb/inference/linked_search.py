@@ -4,8 +4,8 @@
 2. Take the best by score, and let the score choose its strength and kind of component.
 3. If that does not beat the independent fit, there is no dependence.
 4. If neighbours' residuals are unrelated, the model holds and the score can be trusted: done.
-5. Otherwise the score rewards slicing up gradual changes. Of the fits that it cannot tell apart,
-   take the one whose clusters are best separated, with tied components and strong coupling.
+5. Otherwise the score rewards slicing up gradual changes. Take the start with the best sum of
+   score and separation, with tied components and strong coupling, and do not climb away from it.
 """
 
 from dataclasses import replace
@@ -35,7 +35,6 @@ FIRST_ROUNDS, ROUNDS = 6, 12  # enough to rank starts, and to compare fits
 SAME = 0.97  # starts that agree on this share of the rows count once
 CLEAR = 5.0  # nats by which a richer model must win
 HOLDS = 0.15  # the misfit, in nats a row, below which the model holds
-TIE = 0.5  # scores closer than this share of the misfit cannot be told apart
 COHERENT = 0.75  # regions must draw this share of the most that any fit draws from neighbours
 COMPONENT_COST = 0.1  # the share of the misfit that one more component must gain
 LEAST_COST = 0.01  # nats a row, for components that the independent fit did not find
@@ -76,20 +75,21 @@ class LinkedSearch:
         # On patches of a table, the independent fit's KL must be that of these rows too.
         self.independent = independent.updated(summarise(linked.rows, independent.terms))
 
-    def run(self) -> PairFit | None:
-        """The chosen fit, or None if labels show no dependence."""
+    def run(self) -> tuple[PairFit, bool] | None:
+        """The chosen fit and whether its score can be trusted, or None without dependence."""
         K = self.settings.K or self._choose_k()
         survey = self._survey(K, round(REPEATS * self.settings.effort))
         score = max(fit.score for fit in (survey.best, self.annealed) if fit is not None)
         if self.rho is None and score < self._score_alone(self.independent) + CLEAR:
             return None
         if survey.misfit < HOLDS or max(c.gain for c in survey.candidates) <= 0:
-            return survey.best
-        return self._best_separated(survey)
+            return survey.best, True
+        return self._best_separated(survey), False
 
     def _survey(self, K: int, repeats: int) -> Survey:
         candidates = self._candidates(K, repeats)
-        fits = [self._resumed(max(candidates, key=lambda c: c.score), self._fixed(K))]
+        top = max(candidates, key=lambda c: c.score)
+        fits = [self._from(top.q, top.labels, self._fixed(K), ROUNDS)]
         if self.annealed is not None and self.annealed.q.K == K:
             fits.append(self.annealed)
         if self._misfit(max(fits, key=_merit)) < 2 * HOLDS:  # or else these fits will not be kept
@@ -120,10 +120,8 @@ class LinkedSearch:
     def _best_separated(self, survey: Survey) -> PairFit:
         K, most = survey.best.q.K, max(c.gain for c in survey.candidates)
         coherent = [c for c in survey.candidates if c.gain >= COHERENT * most]
-        least = max(c.score for c in coherent) - TIE * survey.misfit * self.N
-        close = [c for c in coherent if c.score >= least]
-        best = max(close, key=lambda c: self.regions.separation(c.labels, K))
-        return self._resumed(best, self._strong(K))
+        best = max(coherent, key=lambda c: c.score / self.N + self.regions.separation(c.labels, K))
+        return self._from(best.q, best.labels, self._strong(K), rounds=1)
 
     # Strength and scores
 
@@ -181,9 +179,6 @@ class LinkedSearch:
         return self.linked.rough(
             q, self.linked.copula(beliefs_of(labels, q.K), lam, target), rounds
         )
-
-    def _resumed(self, candidate: Candidate, target: float | None) -> PairFit:
-        return self._from(candidate.q, candidate.labels, target, ROUNDS)
 
     # The kind of component
 

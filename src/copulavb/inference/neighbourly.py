@@ -24,6 +24,7 @@ from copulavb.progress import report
 
 WHOLE_UP_TO, PATCH_ROWS, PATCHES = 30_000, 20_000, 150
 CURVED_LAM = 0.95  # for neighbours in feature space, which must outvote the components' shapes
+FEW = 2  # last updates of the components, where climbing the score would lead them astray
 LOOSER = 10  # than `tol`: boundaries creep long after the clusters have settled
 
 
@@ -55,18 +56,20 @@ def fit_regions(
     Z = np.where((low <= Z) & (high >= Z), Z, np.nan)  # a gross cell would swamp its neighbours
     regions = Regions(part.graph, Z, order, rng)
     family = _plain_family(table, settings, "tied")
-    fit = LinkedSearch(part, regions, independent, family, settings, rho).run()
-    if fit is None:
+    found = LinkedSearch(part, regions, independent, family, settings, rho).run()
+    if found is None:
         return None
 
     report("Passing messages between neighbours")
+    fit, trusted = found
     copula = fit.copula
     if part is not whole:
         r = whole.first_beliefs(log_densities(table.rows, fit.q.terms))
         learns = whole.exact and rho is None
         copula = whole.copula(r, copula.lam, None if learns else copula.lam)
         copula.offsets = fit.copula.offsets
-    return climb_coupled(table.rows, fit.q, copula, *rounds_and_tol(table, settings), True)
+    rounds, tol = rounds_and_tol(table, settings)
+    return climb_coupled(table.rows, fit.q, copula, rounds, tol, True, None if trusted else FEW)
 
 
 def fit_curves(

@@ -25,7 +25,7 @@ STEPS = (3, 10)  # of averaging, for narrow regions and for wide ones
 SAMPLE_ROWS = 5000
 PASSES = 20
 SIZE_CAP = 0.1  # as a share of the mean cluster's rows; see `_merged`
-OVERLAP_COST = 2.0
+OVERLAP_COST = 7.0
 
 
 class Averages:
