@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.ndimage import gaussian_filter
 from sklearn.datasets import make_circles
 from sklearn.metrics import adjusted_rand_score as ari
 
@@ -65,6 +66,14 @@ def test_k_is_found_where_single_rows_hide_it(data):
     model = fit(X, "auto", coords=coords)
     assert model.n_components_ == 3 and ari(labels, model.labels_) > 0.85
     assert fit(X, "auto").n_components_ < 3
+
+
+def test_regions_that_differ_in_spread_are_found_under_correlated_noise():
+    rng, xy = np.random.default_rng(0), np.indices((50, 50)).reshape(2, -1).T
+    smooth = gaussian_filter(rng.normal(size=(2, 50, 50)), 2, axes=(1, 2)).reshape(2, -1).T
+    labels = xy[:, 0] // 25
+    X = (smooth / smooth.std() + rng.normal(size=(2500, 2))) * (1 + 2 * labels[:, None])
+    assert ari(labels, fit(X, 2, coords=xy).labels_) > 0.9
 
 
 def test_a_chain_has_a_bound_that_never_falls():

@@ -82,7 +82,9 @@ class LinkedSearch:
         score = max(fit.score for fit in (survey.best, self.annealed) if fit is not None)
         if self.rho is None and score < self._score_alone(self.independent) + CLEAR:
             return None
-        if survey.misfit < HOLDS or max(c.gain for c in survey.candidates) <= 0:
+        # Tied starts are blind to regions that differ in spread, and then draw far less.
+        blind = max(c.gain for c in survey.candidates) <= COHERENT * max(self._gain(survey.best), 0)
+        if survey.misfit < HOLDS or blind:
             return survey.best, True
         return self._best_separated(survey), False
 
@@ -140,6 +142,10 @@ class LinkedSearch:
         logits = log_densities(self.linked.rows, q.terms) + np.log(q.weights)
         return float(logsumexp(logits, axis=1).sum()) - q.divergence
 
+    def _gain(self, fit: PairFit) -> float:
+        """What the fit draws from neighbours."""
+        return fit.score - self._score_alone(fit.q)
+
     def _misfit(self, fit: PairFit) -> float:
         return misfit(self.linked.graph, self.regions.seen - fit.beliefs.r @ fit.q.m)
 
@@ -169,8 +175,7 @@ class LinkedSearch:
             summary = summary_of_labels(self.regions.Z, np.ones(self.N), labels, K, self.family)
             q = first_posterior(self.family, summary, self.settings.a0)
             fit = self._from(q, labels, self._strong(K), FIRST_ROUNDS)
-            gain = fit.score - self._score_alone(fit.q)
-            found.append(Candidate(fit.q, fit.beliefs.r.argmax(1), fit.score, gain))
+            found.append(Candidate(fit.q, fit.beliefs.r.argmax(1), fit.score, self._gain(fit)))
         fullest = max(_occupied(c.q) for c in found)
         return [c for c in found if _occupied(c.q) == fullest]
 
