@@ -57,7 +57,9 @@ def main():
     CopulaMixture(2).fit(clusters(100, 2, [1, 1])[0])  # loads the compiled loops
     if folder:
         peers = pd.read_csv(folder / "peers.csv")
-        frames = {n: pd.read_csv(folder / f"{n}.csv.gz") for n in peers.dataset[peers.kind == "real"]}
+        frames = {
+            n: pd.read_csv(folder / f"{n}.csv.gz") for n in peers.dataset[peers.kind == "real"]
+        }
         lines = {name: small(frame) for name, frame in frames.items() if len(frame) < 1000}
         print(pd.DataFrame(lines).T.round(2).to_string(), end="\n\n")
     lines = [large(apart, seed) for apart in (1.0, 2.0, 4.0) for seed in range(3)]

@@ -54,7 +54,9 @@ def per_pass(fit, extra):
 
 def ours(X, K, extra=100):
     def fit(passes):
-        assert VariationalMixture(K, tol=0, max_iter=passes, random_state=0).fit(X).n_iter_ == passes
+        assert (
+            VariationalMixture(K, tol=0, max_iter=passes, random_state=0).fit(X).n_iter_ == passes
+        )
 
     return per_pass(fit, extra)
 

@@ -14,32 +14,39 @@ The kernels share a file because Numba's cache does not notice edits to a callee
 import math
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
-from copulavb.components.native import dgemm, dsyrk, dtrmm, from_bits, to_bits
+from copulavb.components.native import LANES, add_scaled, from_bits, load, store, to_bits, zeros
 
 LOG_2 = math.log(2)
 LOG_2PI = math.log(2 * math.pi)
 FARTHEST = 1e100  # scaled cells are clipped here, so that their squares stay finite
-NEGLIGIBLE = 1e-14  # the centred form skips rows with less responsibility than this
+NEGLIGIBLE = 1e-12  # the centred form skips rows with less responsibility than this
 BOX_TAIL = 0.05  # a background box's tail on each side, as a share of its width
-_EXP_SERIES = tuple(1 / math.factorial(i) for i in range(11, -1, -1))
+_EXP2 = tuple(Chebyshev.interpolate(np.exp2, 9, [-0.5, 0.5]).convert(kind=Polynomial).coef)
 _LOG_SERIES = tuple(2 / i for i in range(19, 0, -2))
-_N, _T, _L, _U, _R = (ord(flag) for flag in "NTLUR")
+_YES, _NO = np.True_, np.False_  # Numba would compile a callee again for each literal
 
 
 @kernel
-def _exp(x: float) -> float:
-    """exp(x) for x <= 0, to 1e-13. Unlike the C library's, it vectorises."""
-    y = x if x > -600.0 else -600.0
-    power = np.int32(y * (1 / LOG_2) - 0.5)
-    rest = y - power * LOG_2
-    value = 0.0
-    for coefficient in _EXP_SERIES:
-        value = value * rest + coefficient
-    value *= from_bits((np.int64(power) + 1023) << 52)
-    return value if x > -600.0 else 0.0
+def _in_bits(x: float) -> float:
+    """A log ratio as an input for `_exp2`. The floor keeps later products from being subnormal."""
+    return (x if x > -600.0 else -600.0) * (1 / LOG_2)
+
+
+@kernel
+def _exp2(y: float) -> float:
+    """2^y for -1000 < y <= 0, to 1e-13. Unlike the C library's, it vectorises."""
+    power = np.rint(y)
+    rest, even, odd = y - power, _EXP2[8], _EXP2[9]
+    for i in range(6, -1, -2):  # two chains, so that neither waits long for its last step
+        even = even * (rest * rest) + _EXP2[i]
+        odd = odd * (rest * rest) + _EXP2[i + 1]
+    # Adding 2^52 leaves a whole number in a float's last bits, from where it becomes the exponent.
+    scale = from_bits(to_bits(power + (1023 + 2.0**52)) << 52)
+    return (even + odd * rest) * scale
 
 
 @kernel
@@ -116,22 +123,24 @@ def _coefficients(means: Array, precision: Array, out: Array) -> None:
 
 
 @kernel
-def _recentre(raw: Array, means: Array, mass: Array, first: Array, second: Array) -> None:
-    """Add sums of monomials, (K, F), to the moments about each component's mean."""
-    K, D, width = second.shape
+def _recentre(
+    raw: Array, means: Array, width: int, mass: Array, first: Array, second: Array
+) -> None:
+    """Add sums of monomials, (F, K), to the moments about each component's mean."""
+    K, D = means.shape
     sums = np.empty(D)
     for k in range(K):
-        mass[k] += raw[k, 0]
+        mass[k] += raw[0, k]
         f = 1
         for d in range(D):
-            sums[d] = raw[k, f]
-            shifted = sums[d] - raw[k, 0] * means[k, d]
+            sums[d] = raw[f, k]
+            shifted = sums[d] - raw[0, k] * means[k, d]
             first[k, d] += shifted
             last = min(d, width - 1)
             for e in range(last + 1):
                 other = d if width == 1 else e
                 second[k, d, e] += (
-                    raw[k, f + 1 + e] - means[k, d] * sums[other] - shifted * means[k, other]
+                    raw[f + 1 + e, k] - means[k, d] * sums[other] - shifted * means[k, other]
                 )
             f += last + 2
 
@@ -202,14 +211,48 @@ def _complete(Y: Array, n: int, precision: Array, r: Array, second: Array, log_d
 
 
 @kernel
-def _distances(Y: Array, n: int, whitener: Array, out: Array, call: Array) -> None:
+def _multiply(
+    A: Array, B: Array, C: Array, depth: int, width: int, adding: bool, lower: bool
+) -> None:
+    """Set C to A[:, :depth] @ B[:depth, :width], or add that to it. Width is rounded up to LANES.
+
+    With `lower`, a sum is needed only in its lower triangle; otherwise it is A that is lower
+    triangular, and C may be B. BLAS would spend a third of its time repacking so small a product.
+    """
+    last = len(A) - 1
+    for j in range(0, width, LANES):
+        for k0 in range(last - last % 4, j - 1 if adding and lower else -1, -4):
+            k1, k2, k3 = min(k0 + 1, last), min(k0 + 2, last), min(k0 + 3, last)
+            c0 = c1 = c2 = c3 = zeros()
+            if adding:
+                c0, c1, c2, c3 = load(C, k0, j), load(C, k1, j), load(C, k2, j), load(C, k3, j)
+            for f in range(k3 + 1 if lower and not adding else depth):
+                b = load(B, f, j)
+                c0 = add_scaled(c0, A[np.uint64(k0), f], b)
+                c1 = add_scaled(c1, A[np.uint64(k1), f], b)
+                c2 = add_scaled(c2, A[np.uint64(k2), f], b)
+                c3 = add_scaled(c3, A[np.uint64(k3), f], b)
+            store(C, k0, j, c0)
+            store(C, k1, j, c1)
+            store(C, k2, j, c2)
+            store(C, k3, j, c3)
+
+
+@kernel
+def _add_products(A: Array, B: Array, C: Array, n: int, lower: bool, T: Array) -> None:
+    """C += A[:, :n] @ B[:, :n].T, with T as room for the transpose."""
+    for i in range(n):
+        for k in range(len(B)):
+            T[i, k] = B[k, i]
+    _multiply(A, T, C, n, len(B), _YES, lower)
+
+
+@kernel
+def _distances(Y: Array, n: int, whitener: Array, out: Array) -> None:
     """|W y|^2 for each row of a centred block, which is overwritten."""
     D, width = whitener.shape
     if width > 1:
-        call[0], call[1], call[2], call[3], call[4], call[5] = _R, _U, _N, n, D, Y.shape[1]
-        p = call.ctypes.data
-        W, y = whitener.ctypes.data, Y.ctypes.data
-        dtrmm(p, p + 4, p + 8, p + 8, p + 12, p + 16, p + 40, W, p + 16, y, p + 20)
+        _multiply(whitener, Y, Y, D, n, _NO, _YES)
     for i in range(n):
         out[i] = 0.0
     for d in range(D):
@@ -219,40 +262,26 @@ def _distances(Y: Array, n: int, whitener: Array, out: Array, call: Array) -> No
 
 
 @kernel
-def _add_moments(Y: Array, n: int, ru: Array, first: Array, second: Array, call: Array) -> float:
+def _add_moments(
+    Y: Array, n: int, ru: Array, diagonal: bool, first: Array, second: Array, T: Array
+) -> float:
     """Add the r u-weighted moments of a centred block, and return the sum of r u."""
-    D, width = second.shape
     mass = 0.0
     for i in range(n):
         mass += ru[i]
         ru[i] = math.sqrt(ru[i])
-    for d in range(D):
+    for d in range(len(Y)):
         linear, square = 0.0, 0.0
         for i in range(n):
             Y[d, i] *= ru[i]
             linear += ru[i] * Y[d, i]
             square += Y[d, i] * Y[d, i]
         first[d] += linear
-        if width == 1:
+        if diagonal:
             second[d, 0] += square
-    if width > 1:
-        call[0], call[1], call[2], call[3], call[4] = _U, _T, D, n, Y.shape[1]
-        p = call.ctypes.data
-        y, S = Y.ctypes.data, second.ctypes.data
-        dsyrk(p, p + 4, p + 8, p + 12, p + 40, y, p + 16, p + 40, S, p + 8)
+    if not diagonal:
+        _add_products(Y, Y, second, n, _YES, T)
     return mass
-
-
-@kernel
-def _product(A: Array, B: Array, C: Array, n: int, summing: bool, call: Array) -> None:
-    """C[:, :n] = A @ B[:, :n], or if `summing`, C += A[:, :n] @ B[:, :n].T."""
-    F, block = B.shape
-    call[0], call[1], call[2] = _T if summing else _N, _N, F if summing else n
-    call[3], call[4] = len(A), n if summing else F
-    call[5], call[6], call[7] = block, A.shape[1], C.shape[1]
-    p = call.ctypes.data
-    a, b, c, keep = A.ctypes.data, B.ctypes.data, C.ctypes.data, p + (40 if summing else 48)
-    dgemm(p, p + 4, p + 8, p + 12, p + 16, p + 40, b, p + 20, a, p + 24, keep, c, p + 28)
 
 
 @kernel
@@ -296,23 +325,26 @@ def _background(Z: Array, n: int, boxes: Array, out: Array, work: Array) -> None
             if j == 0:
                 out[i] = level[i]
             else:
-                out[i] = max(out[i], level[i]) + _log(1 + _exp(-abs(out[i] - level[i])))
+                lesser = _exp2(_in_bits(-abs(out[i] - level[i])))
+                out[i] = max(out[i], level[i]) + _log(1 + lesser)
 
 
 @kernel
 def _softmax(R: Array, n: int, weight: Array, count: Array, work: Array) -> float:
     """Turn logits into weighted responsibilities; return the weighted sum of their logsumexp."""
-    top, total = work[0], work[1]
-    for i in range(n):
-        top[i], total[i] = R[0, i], 0.0
-    for k in range(1, len(R)):
-        r = R[k]
+    top, total = R[0], work[2]
+    for k in range(len(R)):  # into two buffers by turns: in place, it needs slow masked stores
+        r, before, top = R[k], top, work[k % 2]
         for i in range(n):
-            top[i] = r[i] if r[i] > top[i] else top[i]
+            top[i] = r[i] if r[i] > before[i] else before[i]
+    for i in range(n):
+        total[i] = 0.0
     for k in range(len(R)):
         r = R[k]
         for i in range(n):
-            r[i] = _exp(r[i] - top[i])
+            r[i] = _in_bits(r[i] - top[i])
+        for i in range(n):  # two short loops overlap their steps better than one long one
+            r[i] = _exp2(r[i])
             total[i] += r[i]
     evidence = 0.0
     for i in range(n):
@@ -346,27 +378,31 @@ def sweep(
     count: Array,  # out, (K + 1,): sum r
     mass: Array,  # out, (K,): sum r u
     first: Array,  # out, (K, D): sum r u (z - m)
-    second: Array,  # out: sum r u (z - m)(z - m)', right in the lower triangle
+    second: Array,  # out: sum r u (z - m)(z - m)' in the lower triangle, in padded rows
     logits: Array,  # out, (N, K + 1), in place of the four above; or empty
 ) -> float:
     """Run (2) over the rows. Returns the weighted sum over rows of logsumexp(logits)."""
     K, D, width = precision.shape
     F = 1 + 2 * D if width == 1 else 1 + D + D * (D + 1) // 2
     F = F if expanded else 0
-    block = 248 if F <= 128 else 120  # not a power of two, whose strides would collide in cache
+    block = 112 if F > 40 else 240  # not a power of two, whose strides would collide in cache
     student = df[0] < np.inf
-    Z, Y, P = np.empty((D, block)), np.empty((D, block)), np.empty((F, block))
+    Z, Y, P = np.empty((D, block)), np.zeros((D, block)), np.zeros((F, block))
     R, U = np.empty((K + 1, block)), np.empty((K, block))
-    coefficients, raw = np.empty((K, F)), np.zeros((K, F))
-    work, vectors = np.empty((2, block)), np.zeros((6, block))
+    padded = -(-K // LANES) * LANES
+    coefficients, raw = np.empty((K, F)), np.zeros((F, padded))
+    RT, YT = np.zeros((block, padded)), np.zeros((block, second.shape[2]))
+    work, vectors = np.empty((3, block)), np.zeros((6, block))
     seen, weight, log_det, nothing = vectors[0], vectors[1], vectors[2], vectors[3]
     picked_r, picked_ru = vectors[4], vectors[5]
     picked = np.empty(block, np.uint64)
-    # Fortran takes scalars by address: integers go here, followed by the doubles 1 and 0.
-    call = np.zeros(14, np.int32)
-    call.view(np.float64)[5] = 1.0
     if expanded:
         _coefficients(means, precision, coefficients)
+    if expanded and not student:  # so that the product gives the logits themselves
+        for k in range(K):
+            for f in range(F):
+                coefficients[k, f] *= -0.5
+            coefficients[k, 0] += offset[k] - spread[k] / 2
 
     evidence = 0.0
     for start in range(0, len(X), block):
@@ -375,7 +411,7 @@ def sweep(
         centred = missing or not expanded
         if not centred:
             _expand(Z, n, width == 1, P)
-            _product(coefficients, P, U, n, centred, call)
+            _multiply(coefficients, P, U if student else R, F, n, _NO, _NO)
 
         for k in range(K):
             logit, distance = R[k], U[k]
@@ -386,13 +422,13 @@ def sweep(
                         Y[d, i] = Z[d, i] - mean
                 if missing:
                     _complete(Y, n, precision[k], nothing, second[k], log_det)
-                _distances(Y, n, whitener[k], distance, call)
+                _distances(Y, n, whitener[k], distance)
             level, extra = offset[k], spread[k]
             if student:
                 _student(distance, n, extra, df[k], seen, logit, distance)
                 for i in range(n):
                     logit[i] += level
-            else:
+            elif centred:
                 for i in range(n):
                     logit[i] = level - 0.5 * (distance[i] + extra)
             if missing:
@@ -428,22 +464,23 @@ def sweep(
                     u[i] *= r[i]
         RU = U if student else R[:K]
         if not centred:
-            _product(RU, P, raw, n, expanded, call)
+            _add_products(P, RU, raw, n, _NO, RT)
             continue
         for k in range(K):
-            m = 0
-            for i in range(n):
-                if R[k, i] > NEGLIGIBLE * weight[i]:
-                    picked[m], picked_r[m], picked_ru[m] = i, R[k, i], RU[k, i]
-                    m += 1
+            r, m = R[k], 0
+            for i in range(n):  # without a branch, which would be mispredicted
+                picked[np.uint64(m)] = i
+                m += r[i] > NEGLIGIBLE * weight[i]
+            for i in range(m):
+                picked_r[i], picked_ru[i] = r[picked[i]], RU[k, picked[i]]
             for d in range(D):
                 mean = means[k, d]
                 for i in range(m):
                     Y[d, i] = Z[d, picked[i]] - mean
             if missing:
                 _complete(Y, m, precision[k], picked_r, second[k], log_det)
-            mass[k] += _add_moments(Y, m, picked_ru, first[k], second[k], call)
+            mass[k] += _add_moments(Y, m, picked_ru, width == 1, first[k], second[k], YT)
 
     if expanded:
-        _recentre(raw, means, mass, first, second)
+        _recentre(raw, means, width, mass, first, second)
     return evidence

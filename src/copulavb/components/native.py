@@ -1,25 +1,78 @@
-"""What Numba lacks and the pass needs: three BLAS routines, and a float's bits.
+"""What Numba lacks and the pass needs: short vectors that stay in registers, and a float's bits.
 
-Numba's `np.dot` has no triangular or symmetric product and cannot take part of a buffer.
+Numba vectorises only innermost loops, which is not enough for a matrix product. LLVM turns these
+vectors into whatever instructions the processor has.
 """
 
 from typing import Any
 
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba import types
-from numba.extending import get_cython_function_address, intrinsic
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8  # two registers' worth
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
-def _blas(name: str, arguments: int) -> Any:
-    """SciPy's Fortran routine, every argument an address. Linked by name, so callers can cache."""
-    symbol = f"copulavb_{name}"
-    binding.add_symbol(symbol, get_cython_function_address("scipy.linalg.cython_blas", name))
-    return types.ExternalFunction(symbol, types.void(*[types.uintp] * arguments))
+class _Lanes(types.Type):
+    """Numba's type for LANES floats."""
 
 
-dgemm = _blas("dgemm", 13)
-dtrmm = _blas("dtrmm", 11)
-dsyrk = _blas("dsyrk", 10)
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+_lanes = _Lanes("lanes")
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    cell = cgutils.get_item_pointer(context, builder, kind, array, arguments[1:3])
+    return builder.bitcast(cell, _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_context: Any, A: Any, i: Any, j: Any) -> Any:
+    """A[i, j : j + LANES] of a C-ordered matrix, with no check of the bounds."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=8)
+
+    return _lanes(A, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(_context: Any, A: Any, i: Any, j: Any, values: Any) -> Any:
+    """A[i, j : j + LANES] = values."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[3], _address(context, builder, signature, arguments), align=8)
+
+    return types.void(A, types.intp, types.intp, _lanes), emit
+
+
+@intrinsic
+def zeros(_context: Any) -> Any:
+    return _lanes(), lambda *_: _VECTOR([0.0] * LANES)
+
+
+@intrinsic
+def add_scaled(_context: Any, total: Any, factor: Any, values: Any) -> Any:
+    """total + factor * values, for a scalar factor."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        total, factor, values = arguments
+        index = ir.IntType(32)
+        first = builder.insert_element(_VECTOR(ir.Undefined), factor, index(0))
+        factors = builder.shuffle_vector(first, first, ir.VectorType(index, LANES)([0] * LANES))
+        product = builder.fmul(factors, values, flags=["contract"])
+        return builder.fadd(total, product, flags=["contract"])
+
+    return _lanes(_lanes, types.float64, _lanes), emit
 
 
 def _reinterpret(source: Any, target: Any) -> Any:

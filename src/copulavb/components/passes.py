@@ -9,6 +9,7 @@ import numpy as np
 from copulavb.arrays import Array
 from copulavb.components.family import Family, diagonal, outer
 from copulavb.components.kernels import sweep
+from copulavb.components.native import LANES
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Chunk, Rows, frozen
 from copulavb.data.scaling import Scaling
@@ -50,7 +51,7 @@ class Terms:
     @property
     def cost(self) -> int:
         """Roughly the nanoseconds that a row takes."""
-        return len(self.means) * (4 + self.whitener[0].size // 6)
+        return len(self.means) * (3 + self.whitener[0].size // 18)
 
     def offset(self, weighted: bool) -> Array:
         """(K + 1,): the constant in each logit, the background's last."""
@@ -82,12 +83,13 @@ def _sweep(
 ) -> _Moments:
     K, D = terms.means.shape
     shape = (K, D, terms.family.blocks[1])
-    sums = np.zeros(K + 1), np.zeros(K), np.zeros((K, D)), np.zeros(shape)
+    second = np.zeros((K, D, -(-shape[2] // LANES) * LANES))
+    sums = np.zeros(K + 1), np.zeros(K), np.zeros((K, D)), second
     matrices = terms.whitener.reshape(shape), terms.precision.reshape(shape)
     model = offset, terms.means, *matrices, terms.spread, terms.df, terms.family.boxes
     inputs: list[Any] = [X, weights, log_prior, frozen(scaling.columns, np.int64)]
     inputs += [*map(frozen, (scaling.centre, scaling.scale, *model)), terms.expanded, *sums, logits]
-    return _Moments(np.array(sweep(*inputs)), *sums)
+    return _Moments(np.array(sweep(*inputs)), *sums[:3], second[..., : shape[2]])
 
 
 def _by_pattern(X: Array) -> Array:

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 # A chunk should outlast the cost of handing it to a thread, yet leave Ctrl-C responsive.
 SHORTEST_NS, LONGEST_NS = 600_000, 40_000_000
-MOST_ROWS, MOST_CELLS = 1 << 15, 1 << 20
+MOST_ROWS, MOST_CELLS = 1 << 16, 1 << 20
 
 
 def frozen(values: Array, dtype: type = np.float64) -> Array:
