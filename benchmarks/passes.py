@@ -27,7 +27,7 @@ MCLUST = """
 suppressMessages(library(mclust))
 given <- commandArgs(TRUE); N <- as.integer(given[2]); D <- as.integer(given[3])
 cells <- matrix(readBin(given[1], "double", N * (D + 1)), N, byrow = TRUE)
-X <- cells[, 1:D]; z <- unmap(cells[, D + 1])
+X <- cells[, 1:D]; z <- unmap(sample(cells[, D + 1]))  # shuffled, or it may converge and stop early
 fit <- function(passes) min(replicate(3, {
     control <- emControl(tol = c(0, 0), itmax = c(passes, passes))
     seconds <- system.time(result <- meVVV(X, z, control = control))[["elapsed"]]

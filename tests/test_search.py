@@ -131,11 +131,17 @@ def test_an_empty_row_gets_the_prior_and_changes_nothing():
     assert not model.outliers_[800:].any()
 
 
-def test_credible_intervals_cover_the_truth_of_separate_clusters():
-    truth, shares, hits = np.array(THREE), np.array([0.6, 0.3, 0.1]), []
+@pytest.mark.parametrize(("side", "kind"), [(8, "full"), (3, "tied"), (3, "spherical")])
+def test_credible_intervals_cover_the_truth_however_clusters_overlap(side, kind):
+    truth, shares, hits = (
+        side * np.array([[0, 0], [1, 0], [0.5, 0.9]]),
+        np.array([0.6, 0.3, 0.1]),
+        [],
+    )
     for seed in range(60):
         X, _, _ = _mix(seed, truth, np.random.default_rng([seed, 1]).multinomial(300, shares))
-        found = VariationalMixture(3, n_init=2, random_state=0).fit(X).credible_intervals(0.8)
+        model = VariationalMixture(3, covariance_type=kind, n_init=2, random_state=0)
+        found = model.fit(X).credible_intervals(0.8)
         for ends, value in ((found.weights, shares), (found.means, truth)):
             hits.extend(((ends[..., 0] < value) & (value < ends[..., 1])).ravel())
     assert np.mean(hits) == pytest.approx(0.8, abs=0.05)

@@ -12,6 +12,7 @@ The kernels share a file because Numba's cache does not notice edits to a callee
 """
 
 import math
+from typing import cast
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -27,7 +28,8 @@ NEGLIGIBLE = 1e-12  # the centred form skips rows with less responsibility than 
 BOX_TAIL = 0.05  # a background box's tail on each side, as a share of its width
 _EXP2 = tuple(Chebyshev.interpolate(np.exp2, 9, [-0.5, 0.5]).convert(kind=Polynomial).coef)
 _LOG_SERIES = tuple(2 / i for i in range(19, 0, -2))
-_YES, _NO = np.True_, np.False_  # Numba would compile a callee again for each literal
+# Numba would compile a callee again for each literal True or False.
+_YES, _NO = cast(bool, np.True_), cast(bool, np.False_)
 
 
 @kernel

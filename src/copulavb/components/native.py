@@ -26,6 +26,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _lanes = _Lanes("lanes")
+_instruction: Any = intrinsic  # its own annotations do not drop the first argument
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -35,7 +36,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(cell, _VECTOR.as_pointer())
 
 
-@intrinsic
+@_instruction
 def load(_context: Any, A: Any, i: Any, j: Any) -> Any:
     """A[i, j : j + LANES] of a C-ordered matrix, with no check of the bounds."""
 
@@ -45,7 +46,7 @@ def load(_context: Any, A: Any, i: Any, j: Any) -> Any:
     return _lanes(A, types.intp, types.intp), emit
 
 
-@intrinsic
+@_instruction
 def store(_context: Any, A: Any, i: Any, j: Any, values: Any) -> Any:
     """A[i, j : j + LANES] = values."""
 
@@ -55,12 +56,12 @@ def store(_context: Any, A: Any, i: Any, j: Any, values: Any) -> Any:
     return types.void(A, types.intp, types.intp, _lanes), emit
 
 
-@intrinsic
+@_instruction
 def zeros(_context: Any) -> Any:
     return _lanes(), lambda *_: _VECTOR([0.0] * LANES)
 
 
-@intrinsic
+@_instruction
 def add_scaled(_context: Any, total: Any, factor: Any, values: Any) -> Any:
     """total + factor * values, for a scalar factor."""
 

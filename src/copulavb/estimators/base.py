@@ -21,6 +21,7 @@ from copulavb.data.stream import Stream
 from copulavb.data.table import Table, prepare
 from copulavb.data.threads import serial_blas
 from copulavb.estimators import predicting, reporting, streaming
+from copulavb.estimators.intervals import Intervals, intervals
 from copulavb.estimators.model import Model
 from copulavb.estimators.validation import as_rows, check_number, generator, is_dask
 from copulavb.inference.climbing import Stopping
@@ -248,17 +249,18 @@ class BayesianMixture(Mixture):
         self.elbo_trace_ = model.trace
         self.elbo_ = float(model.trace[-1])
 
-    def credible_intervals(self, level: float = 0.95) -> reporting.Intervals:
+    def credible_intervals(self, level: float = 0.95) -> Intervals:
         """Intervals for `weights_` and `means_`, as `.weights` (K, 2) and `.means` (K, D, 2).
 
-        They are too narrow where clusters overlap; the manual gives their measured coverage.
+        They allow for overlap and missing cells; the manual gives their measured coverage.
         """
         check_is_fitted(self)
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, not {level!r}.")
         q = self.model_.states[0]
         assert isinstance(q, Posterior)
-        return reporting.intervals(self.model_, q, level)
+        with serial_blas():
+            return intervals(self.model_, q, level)
 
 
 def _decode(assignments: Array) -> tuple[Array, Array]:

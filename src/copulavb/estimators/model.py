@@ -30,6 +30,7 @@ class Branch:
 class Model:
     scaling: Scaling
     constants: Array  # (n_features,): the value of each column that the scaling leaves out
+    observed: Array  # (D,): the share of the rows that had a value, in each column that it keeps
     family: Family
     boxes: Array  # the background against which outliers are flagged, even if the fit had none
     branches: tuple[Branch, ...]  # aligned, the best first
@@ -53,6 +54,7 @@ def model_of(table: Table, best: Climb[Any], branches: list[tuple[float, Any]]) 
     return Model(
         table.rows.scaling,
         table.census.low * (table.census.low == table.census.high),
+        table.census.observed[table.rows.scaling.columns] / table.census.weight,
         best.state.family,
         table.boxes,
         tuple(Branch(w, s.summary, getattr(s, "prior", None)) for w, s in branches),
