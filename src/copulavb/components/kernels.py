@@ -19,7 +19,16 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
-from copulavb.components.native import LANES, add_scaled, from_bits, load, store, to_bits, zeros
+from copulavb.components.native import (
+    LANES,
+    add_scaled,
+    from_bits,
+    load,
+    prefetch,
+    store,
+    to_bits,
+    zeros,
+)
 
 LOG_2 = math.log(2)
 LOG_2PI = math.log(2 * math.pi)
@@ -70,21 +79,24 @@ def _load(
     """Scale a block into Z and count each row's observed cells. True if any is missing."""
     D = len(columns)
     block = X[start : start + n]
-    for i in range(n):
-        seen[i] = 0.0
+    holes = 0
     for d in range(D):
         column, middle, shrink = np.uint64(columns[d]), centre[d], 1 / scale[d]
+        for cell in range(d * n, (d + 1) * n, 8):  # the next block, a part with each column
+            prefetch(block, n, cell)
         for i in range(n):
             Z[d, i] = block[i, column]
         for i in range(n):
             z = (Z[d, i] - middle) * shrink
             z = FARTHEST if z > FARTHEST else z
             Z[d, i] = -FARTHEST if z < -FARTHEST else z
-            seen[i] += z == z
-    cells = 0.0
+            holes += z != z
     for i in range(n):
-        cells += seen[i]
-    return cells < n * D
+        seen[i] = D
+    for d in range(D if holes else 0):
+        for i in range(n):
+            seen[i] -= Z[d, i] != Z[d, i]
+    return holes > 0
 
 
 @kernel

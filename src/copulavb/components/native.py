@@ -76,6 +76,19 @@ def add_scaled(_context: Any, total: Any, factor: Any, values: Any) -> Any:
     return _lanes(_lanes, types.float64, _lanes), emit
 
 
+@_instruction
+def prefetch(_context: Any, A: Any, i: Any, j: Any) -> Any:
+    """Start to bring A[i, j] into the cache. An address beyond the matrix does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, flag = _address(context, builder, signature, arguments), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, flag(0), flag(2), flag(1)])  # a read of data, needed soon
+
+    return types.void(A, types.intp, types.intp), emit
+
+
 def _reinterpret(source: Any, target: Any) -> Any:
     def typer(_context: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
