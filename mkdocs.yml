@@ -24,12 +24,24 @@ validation:
   anchors: warn
 
 nav:
+  - Home: index.md
   - Tutorials:
       - A table: tutorials/table.md
       - Spatial data: tutorials/spatial.md
       - A time series: tutorials/time-series.md
       - From scikit-learn, mclust or MATLAB: coming-from.md
+  - Topics:
+      - neighbours.md
+      - scale.md
+      - limits.md
+  - Measurements:
+      - evidence.md
+      - tables.md
+      - speed.md
   - Reference:
+      - reference.md
       - command.md
       - files.md
       - plots.md
+      - mathematics.md
+      - mathematics-copula.md

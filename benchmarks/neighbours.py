@@ -76,15 +76,17 @@ def harm(data: Path, seed: int) -> Iterator[Case]:
             yield Case("unrelated positions", name, X, truth, {}, {"coords": coords})
 
 
-def measure(case: Case, seed: int) -> dict[str, Any]:
+def measure(case: Case, seed: int, options: dict[str, Any]) -> dict[str, Any]:
     K, known = int(case.truth.max()) + 1, case.truth >= 0
 
     def ari(labels: np.ndarray) -> float:
         return adjusted_rand_score(case.truth[known], labels[known])
 
     began = time.perf_counter()
-    model = CopulaMixture(K, random_state=seed, **case.parameters).fit(case.X, **case.neighbours)
+    model = CopulaMixture(K, random_state=seed, **case.parameters).set_params(**options)
+    model.fit(case.X, **case.neighbours)
     row = {"group": case.group, "set": case.name, "seconds": time.perf_counter() - began}
+    row |= {"K": K, "K used": model.n_components_}
     row |= {"dependence": model.dependence_, "copulavb": ari(model.labels_)}
     row["scikit-learn"] = ari(GaussianMixture(K, random_state=seed).fit_predict(case.X))
     if case.group == "unrelated positions":
@@ -98,13 +100,18 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--find-k", action="store_true", help="let copulavb choose K")
+    parser.add_argument("--field", action="store_true", help="use it wherever there are positions")
     arguments = parser.parse_args()
+    options = {"n_components": "auto"} if arguments.find_k else {}
+    options |= {"copula": "field"} if arguments.field else {}
     warnings.filterwarnings("ignore", "No dependence was found")
     results = pd.DataFrame(
-        measure(case, seed)
+        measure(case, seed, options)
         for part in arguments.parts
         for seed in range(arguments.seeds)
         for case in parts[part](arguments.data, seed)
+        if not (arguments.field and "graph" in case.neighbours)
     )
     by_set = results.groupby(["group", "set"]).mean()
     for table in (by_set, by_set.groupby("group").mean()):

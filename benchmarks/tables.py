@@ -46,12 +46,17 @@ def measure(X, labels, kind, seed):
 
     given = CopulaMixture(K, random_state=seed).fit(X)
     chosen = CopulaMixture(random_state=seed).fit(X)
+    peak = max(chosen.elbo_by_k_, key=chosen.elbo_by_k_.get)
+    unjoined = (
+        chosen if peak == chosen.n_components_ else CopulaMixture(peak, random_state=seed).fit(X)
+    )
     row = {
         "sklearn": score(GaussianMixture(K, random_state=seed).fit_predict(X)),
         "sklearn 10 starts": score(GaussianMixture(K, n_init=10, random_state=seed).fit_predict(X)),
         "VB": score(VariationalMixture(K, random_state=seed).fit_predict(X)),
         "CVB": score(given.labels_),
         "CVB, K unknown": score(chosen.labels_),
+        "at the bound's K": score(unjoined.labels_),
         "K found": chosen.n_components_,
     }
     if kind == "many":

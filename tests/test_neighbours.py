@@ -76,6 +76,14 @@ def test_regions_that_differ_in_spread_are_found_under_correlated_noise():
     assert ari(labels, fit(X, 2, coords=xy).labels_) > 0.9
 
 
+def test_a_strong_dependence_gives_regions_where_kinds_of_row_mingle():
+    rng, side = np.random.default_rng(0), (XY[:, 0] > 0.5).astype(int)
+    kind = rng.random(len(XY)) < np.where(side, 0.8, 0.2)
+    mingled = rng.normal(size=X.shape) + 8 * kind[:, None]
+    assert ari(kind, fit(mingled, 2, coords=XY).labels_) == 1
+    assert ari(side, fit(mingled, 2, coords=XY, dependence=0.9).labels_) > 0.5
+
+
 def test_a_chain_has_a_bound_that_never_falls():
     X, times, _ = series()
     model = fit(X, coords=times)

@@ -82,9 +82,11 @@ class LinkedSearch:
         score = max(fit.score for fit in (survey.best, self.annealed) if fit is not None)
         if self.rho is None and score < self._score_alone(self.independent) + CLEAR:
             return None
+        gain = self._gain(survey.best)
         # Tied starts are blind to regions that differ in spread, and then draw far less.
-        blind = max(c.gain for c in survey.candidates) <= COHERENT * max(self._gain(survey.best), 0)
-        if survey.misfit < HOLDS or blind:
+        blind = max(c.gain for c in survey.candidates) <= COHERENT * max(gain, 0)
+        # A fit can lose by its neighbours only if it is at odds with the user's own strength.
+        if blind or max(survey.misfit, -gain / self.N) < HOLDS:
             return survey.best, True
         return self._best_separated(survey), False
 
