@@ -115,7 +115,14 @@ def measurements(adata: Any, use_rep: str | None) -> tuple[str, Any, list[str]]:
 
 
 def dense(matrix: Any) -> Array:
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+    if not sparse.issparse(matrix):
+        return np.asarray(matrix)
+    if matrix.format in ("csr", "csc"):
+        try:
+            matrix.check_format()  # SciPy trusts the indices, and a damaged file's would crash it
+        except ValueError as error:
+            raise ValueError(f"The sparse matrix is damaged: {error}.") from None
+    return matrix.toarray()
 
 
 def _neighbours(adata: Any, library_key: str | None) -> dict[str, Any]:

@@ -65,3 +65,10 @@ def test_command_reads_h5ad(run):
     result = pd.read_csv("out/clusters.csv")
     assert result["obs_names"].tolist() == adata.obs_names.tolist()
     assert adjusted_rand_score(TRUTH, result["cluster"]) == 1
+
+
+def test_damaged_sparse_matrix_is_refused(run):
+    adata = slide(gap=9)
+    adata.X.indices[5] = 10**9
+    adata.write_h5ad("a.h5ad")
+    assert "damaged" in run("fit a.h5ad -k 2", status=1).stderr

@@ -159,6 +159,9 @@ def test_memory_does_not_grow_with_the_table(run, small_blocks, suffix):
         ("penguins.csv -k 400", "400"),
         ("penguins.csv --method em", "needs -k"),
         ("penguins.csv --columns species", "Row 2, column 'species': 'Adelie' is not a number"),
+        ("penguins.csv -k 3 --max-clusters 2", "only one of -k and --max-clusters"),
+        ("penguins.csv --coords year --rank 5", "--rank needs --copula field"),
+        ("penguins.csv --sheet data", "only to .xlsx and .h5ad"),
         ("penguins.csv --encoding klingon", "not a known text encoding"),
         ("penguins.csv --dependence 0.5", "--dependence needs --coords"),
         ("penguins.csv --coords year --method vb -k 2", "--coords needs --method cvb"),
@@ -169,6 +172,10 @@ def test_memory_does_not_grow_with_the_table(run, small_blocks, suffix):
 def test_bad_input_gets_one_line(run, penguins, arguments, message):
     (line,) = run("fit", arguments, status=1).stderr.splitlines()
     assert line.startswith("Error: ") and message in line
+
+
+def test_column_of_words_is_not_blamed_on_the_header(run, penguins):
+    assert "--header" not in run("fit", penguins, "--columns species", status=1).stderr
 
 
 def test_input_is_never_overwritten(run, penguins):

@@ -49,6 +49,7 @@ def test_missing_columns_are_named(run, frame, labels):
     frame.rename(columns={"bill_depth_mm": "d", "body_mass_g": "m"}).to_csv("new.csv")
     message = run("predict model.json new.csv", status=1).stderr
     assert "no column 'bill_depth_mm', 'body_mass_g', which the model names" in message
+    assert "--columns" in message
     columns = "--columns bill_length_mm,d,flipper_length_mm,m"
     assert predicted(run("predict model.json new.csv", columns)) == labels
 
@@ -79,3 +80,13 @@ def test_damaged_model(run, penguins, labels):
     Path("model.json").write_bytes(Path("model.json").read_bytes()[:200])
     (line,) = run("predict model.json", penguins, status=1).stderr.splitlines()
     assert line.startswith("Error: ") and "model.json" in line
+
+
+@pytest.mark.parametrize("out", ["-", "/dev/stdout"])
+def test_standard_output_by_name(run, penguins, labels, monkeypatch, out):
+    monkeypatch.delattr("copulavb.cli.predicting.replacing")  # no file may be replaced
+    assert predicted(run("predict model.json", penguins, "--out", out)) == labels
+
+
+def test_folder_of_a_fit_stands_for_its_model(run, penguins, labels):
+    assert predicted(run("predict .", penguins)) == labels

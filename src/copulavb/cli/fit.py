@@ -114,7 +114,11 @@ def fit(
         }
         alone = {"--weights": weights, "--scheduler": scheduler}
         _check_neighbours(_given(linking), _given(tuning), _given(alone), method)
-        if method != Method.cvb and (k is None or max_clusters):
+        if k and max_clusters:
+            raise ValueError("Give only one of -k and --max-clusters.")
+        if rank and copula != Copula.field:
+            raise ValueError("--rank needs --copula field.")
+        if method != Method.cvb and k is None:
             raise ValueError(f"--method {method} needs -k; only cvb finds the number of clusters.")
 
         from copulavb.cli.fitting import Job, run

@@ -9,7 +9,9 @@ from copulavb.cli import options, terminal
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model.json of a fit.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="The model.json of a fit, or its folder.")
+    ],
     table: options.TablePath,
     out: Annotated[
         Path | None,
@@ -38,6 +40,10 @@ def predict(
     with terminal.plain_messages():
         if independent and (coords or edges or groups):
             raise ValueError("--independent contradicts --coords, --edges and --groups.")
+        if str(out) in ("-", "/dev/stdout"):  # as a file, this would replace a redirected log
+            out = None
+        if model.is_dir():
+            model /= "model.json"
 
         from copulavb.cli.inputs import Roles
         from copulavb.cli.predicting import run

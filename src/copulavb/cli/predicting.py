@@ -68,7 +68,12 @@ def _measurements(model: Any, table: Table, roles: Roles, others: list[Column]) 
     if roles.columns:
         used = named_columns(table, roles.columns, "--columns")
     elif hasattr(model, "feature_names_in_"):
-        used = find_columns(table, list(model.feature_names_in_), "the model")
+        try:
+            used = find_columns(table, list(model.feature_names_in_), "the model")
+        except ValueError as error:
+            raise ValueError(
+                f"{error} --columns gives other names, in the model's order."
+            ) from None
     else:  # fitted on an array, so only the order can be matched
         used = choose_columns(table, None, None, {"neighbours": others}).used
     if len(used) != model.n_features_in_:

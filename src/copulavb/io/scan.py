@@ -105,10 +105,11 @@ def _note_words(column: Column, cells: Array, is_word: Array, values: Array, row
     column.variety += len(pd.unique(values[~np.isnan(values)])) - len(pd.unique(words))
     if len(words) and not column.fault:
         hint = f" If that row holds the names, give --header {rows[0]}."
+        above_numbers = is_word[0] and not column.numbers and not np.isnan(values).all()
         column.fault = (
             f"Row {rows[is_word.argmax()]}, column {quoted(column.name)}: {quoted(words[0])} is "
             "not a number. Correct it, give it to --missing, or leave the column out."
-        ) + hint * bool(is_word[0] and not column.numbers)
+        ) + hint * bool(above_numbers)
 
 
 def _note_numbers(column: Column, values: Array, rows: Array) -> None:

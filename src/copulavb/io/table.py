@@ -90,6 +90,8 @@ def _rereadable(path: Path, scratch: Path) -> Path:
 
 
 def _open_source(path: Path, options: ReadOptions, scratch: Path) -> Source:
+    if options.sheet and path.suffix.lower() not in (".xlsx", ".xlsm", ".h5ad"):
+        raise ValueError("--sheet and --use-rep apply only to .xlsx and .h5ad files.")
     match path.suffix.lower():
         case ".xlsx" | ".xlsm":
             return sheets.read_workbook(path, options, scratch)
