@@ -54,3 +54,11 @@ def test_unrelated_positions_are_reported(run):
     frame.to_csv("log.csv", index=False)
     assert "Warning: No dependence" in run("fit log.csv -k 2 --coords x,y --out out").stderr
     assert "No dependence" in Path("out/report.html").read_text("utf-8")
+
+
+def test_report_scores_a_fit_that_has_no_bound(run):
+    frame = pd.read_csv("sorted.csv")
+    frame["y"], frame["x"] = np.divmod(np.arange(N), 10)
+    frame.to_csv("grid.csv", index=False)
+    run("fit grid.csv -k 2 --coords x,y --out out")
+    assert "pseudo-likelihood" in Path("out/report.html").read_text("utf-8")

@@ -68,6 +68,13 @@ def test_grid_is_drawn_as_an_image_in_any_row_order(ax):
     assert_array_equal(ax.images[0].get_array()[:, :, :3], colors[[[0, 0, 0, 1]] * 3])
 
 
+@pytest.mark.parametrize(("name", "down"), [("y", True), ("plate", True), ("Lat_deg", False)])
+def test_north_is_up_on_a_grid(ax, name, down):
+    y, x = np.divmod(np.arange(12), 4)
+    plots.plot_map(pd.DataFrame({"x": x, name: y}), x % 2, ax=ax)
+    assert ax.images and ax.yaxis_inverted() == down
+
+
 def test_timeline_has_a_lane_for_each_group(ax):
     plots.plot_timeline([3, 1, 2, 5], [0, 1, 1, 0], groups=["b", "a", "b", "b"], ax=ax)
     assert [label.get_text() for label in ax.get_yticklabels()] == ["a", "b"]

@@ -1,5 +1,6 @@
 """Pictures of the labels where the rows lie: on a map, or along a time or depth."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from copulavb.plots.ellipses import cluster_colors
 _MOST_ON_MAP = 100_000
 _MOST_ON_TIMELINE = 30_000
 _MOST_NAMED_LANES = 30
+NORTHWARD = re.compile(r"(.*[\W_])?(lat|latitude|north|northing)([\W_].*)?", re.IGNORECASE)
 
 
 def plot_map(coords: Any, labels: Array, *, ax: Axes | None = None) -> Axes:
     """Draw the labels at their positions, (N, 2) or more columns.
 
-    Positions on a square grid are drawn as an image, with the second column running down.
+    Positions on a square grid are drawn as an image, with the second column running down
+    unless its name is that of a latitude or a northing.
     Of a 3-D grid the middle slice is drawn; other 3-D positions are seen from above.
     """
     ax = axes_or_new(ax)
@@ -37,6 +40,8 @@ def plot_map(coords: Any, labels: Array, *, ax: Axes | None = None) -> Axes:
         size = 0.95 * min(ax.bbox.size) * 72 / ax.figure.dpi / np.sqrt(len(rows))
         draw_points(ax, x[rows], y[rows], labels[rows], markersize=np.clip(size, 1, 7))
         ax.set_aspect("equal", "datalim")
+    elif NORTHWARD.fullmatch(names[1]):
+        ax.invert_yaxis()
     name_axes(ax, names[0], names[1])
     return ax
 

@@ -44,6 +44,7 @@ def render(
         sure=SURE,
         model=model,
         bound=bound if np.isfinite(bound := getattr(model, "elbo_", np.nan)) else None,
+        pseudo_likelihood=getattr(model, "pseudo_likelihood_", np.nan),
         version=version("copulavb"),
         **text,
     )

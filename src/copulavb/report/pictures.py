@@ -17,6 +17,7 @@ from copulavb.arrays import Array
 from copulavb.geometry import telling_columns
 from copulavb.plots.canvas import some_rows
 from copulavb.plots.clusters import MOST_AS_DOTS, MOST_COLUMNS, MOST_POINTS
+from copulavb.plots.positions import NORTHWARD
 from copulavb.wording import printable
 
 _MOST_MAPS = 6
@@ -123,7 +124,7 @@ def _positions(model: Any, X: pd.DataFrame, positions: Positions) -> list[Pictur
             _picture(timeline, "The clusters in order.", 1.3, wide=True),
             _picture(partial(timeline, values=values), caption, 3.0, wide=True),
         ]
-    if coords.columns[0].casefold() in ("row", "y", "lat", "latitude"):
+    if coords.columns[0].casefold() in ("row", "y") or NORTHWARD.fullmatch(coords.columns[0]):
         coords = coords.iloc[:, [1, 0, *range(2, coords.shape[1])]]
     if groups is None:
         draw = partial(plots.plot_map, coords, labels)
