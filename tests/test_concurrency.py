@@ -29,7 +29,9 @@ def test_threads_share_one_pool_and_restore_blas():
     assert threadpool_info() == before
 
 
-def test_joblib_workers_take_only_their_share_of_the_cores():
+def test_joblib_workers_take_only_their_share_of_the_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # joblib would pass it on
+
     def work():
         return VariationalMixture(3, random_state=0).fit(X).elbo_, thread_count(None)
 

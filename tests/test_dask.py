@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import signal
 
 import dask.array as da
@@ -41,6 +42,11 @@ def test_frames_with_weights(estimator):
     )
     np.testing.assert_allclose(a.means_, b.means_, rtol=1e-9)
     assert list(b.feature_names_in_) == list("abc")
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(b)).means_, b.means_)
+    if estimator is EMMixture:
+        assert b.bic(lazy[list("abc")]) == pytest.approx(a.bic(frame[list("abc")]))
+    with pytest.raises(ValueError, match="Column 'name'"):
+        b.fit(lazy.assign(name="text"))
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,10 @@ def test_grids_link_each_row_to_those_that_touch_it(coords, degree):
     np.testing.assert_allclose(np.linalg.norm(np.diff(coords[graph.ends], axis=1), axis=2), 1)
 
 
+def test_one_wild_position_does_not_flatten_a_grid():
+    assert np.median(degrees(graph_of(np.r_[grid(12, 12), [[1e9, 1e9]]]))) == 4
+
+
 def test_repeated_positions_keep_the_graph_sparse_and_whole():
     graph = graph_of(np.repeat(grid(5, 5), 100, axis=0))
     assert degrees(graph).max() <= 6 and graph.pieces.max() == 0

@@ -84,6 +84,14 @@ def test_a_strong_dependence_gives_regions_where_kinds_of_row_mingle():
     assert ari(side, fit(mingled, 2, coords=XY, dependence=0.9).labels_) > 0.5
 
 
+def test_thin_lines_are_kept_and_no_component_is_left_empty():
+    xy = np.indices((36, 36)).reshape(2, -1).T
+    labels = (xy[:, 0] % 9 == 0).astype(int)
+    X = 2 * np.eye(3)[labels] + np.random.default_rng(0).normal(size=(len(xy), 3))
+    model = fit(X, "auto", coords=xy)
+    assert model.n_components_ == 2 and ari(labels, model.labels_) > 0.85
+
+
 def test_a_chain_has_a_bound_that_never_falls():
     X, times, _ = series()
     model = fit(X, coords=times)
@@ -112,7 +120,7 @@ def test_a_graph_with_one_way_links_lone_rows_and_a_hub():
     rng = np.random.default_rng(0)
     chance = np.where(LABELS[:, None] == LABELS, 0.012, 0.0003)
     links = (rng.random(chance.shape) < chance) * rng.uniform(1, 2, chance.shape)
-    links[0] = 1
+    links[:3] = 1
     links[-10:] = links[:, -10:] = 0
     model = fit(graph=sparse.csr_array(links))
     assert ari(LABELS, model.labels_) > 0.85

@@ -50,7 +50,8 @@ def test_many_clusters(K):
 
 
 def test_max_components_is_kept():
-    assert fit(_mix(0, GRID, 20)[0], max_components=7).n_components_ <= 7
+    with pytest.warns(UserWarning, match="limit of 7 clusters"):
+        assert fit(_mix(0, GRID, 20)[0], max_components=7).n_components_ == 7
 
 
 def test_a_skewed_cluster_is_one_cluster():
@@ -93,6 +94,43 @@ def test_a_large_table_keeps_its_rare_cluster_and_flags_its_one_outlier(K):
     assert (model.labels_[y == 2] == 2).mean() > 0.98
     assert model.outliers_[1234]
     assert model.outliers_.sum() < 5
+
+
+@pytest.mark.parametrize("distance", [100, 1e5])
+def test_a_small_remote_cluster_is_not_clutter(distance):
+    X, y, _ = _mix(0, [[0, 0], [10, 0], [distance, 0]], [200, 200, 30])
+    model = fit(X, "auto")
+    assert ari(y, model.labels_) == 1 and not model.outliers_.any()
+
+
+def test_rare_clusters_take_components_from_a_large_one():
+    X, y, _ = _mix(2, [[0, 0], [10, 0], [0, 10], [10, 10]], [5000, 15, 15, 15])
+    assert ari(y, fit(X, 4).labels_) == 1
+
+
+@pytest.mark.parametrize("K", [3, "auto"])
+@pytest.mark.parametrize("columns", [[0], [0, 1]])
+def test_rows_with_a_fill_value_are_outliers(columns, K):
+    X, y, _ = _mix(0, THREE, 200)
+    X[:15, columns] = -999
+    model = fit(X, K)
+    assert model.outliers_[:15].all() and ari(y[15:], model.labels_[15:]) > 0.99
+
+
+@pytest.mark.parametrize("K", [2, "auto"])
+@pytest.mark.parametrize("kind", ["uneven codes", "one-hot", "uniform"])
+def test_an_unrelated_column_makes_no_clusters(kind, K):
+    (X, y, _), rng = _mix(2, [[0, 0], [4, 4]], 300), np.random.default_rng(101)
+    codes = rng.integers(3, size=600)
+    extra = {"uneven codes": codes**4, "one-hot": np.eye(3)[codes], "uniform": rng.random(600)}
+    assert ari(y, fit(np.c_[X, extra[kind]], K).labels_) > 0.95
+
+
+@pytest.mark.parametrize("weight", [4, 1000, 1 / 150])
+def test_copies_and_shares_do_not_change_the_number_of_clusters(weight):
+    X, y, _ = _mix(0, THREE, 50)
+    model = CopulaMixture(random_state=0).fit(X, sample_weight=np.full(150, weight))
+    assert ari(y, model.labels_) > 0.95
 
 
 def test_two_plausible_clusterings_are_averaged():

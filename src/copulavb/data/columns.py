@@ -8,6 +8,7 @@ from copulavb.arrays import Array
 
 WIDEST, NARROWEST = 1e150, 1e-140  # ranges whose variances float64 can hold
 FENCE = 6  # values this many 10%-to-90% ranges beyond that range are gross: 16 sd for a Gaussian
+CODE_LEVELS = 3
 SPIKE_WIDTH = 3  # about the width, in standard deviations, over which a column spreads its rows
 
 
@@ -26,7 +27,14 @@ class Profile(NamedTuple):
 def profile_columns(X: Array, weights: Array, low: Array, high: Array) -> Profile:
     """Profile a sample of distinct rows. `low` and `high` are the whole table's extremes."""
     profiles = [_profile(x, weights, a, b) for x, a, b in zip(X.T, low, high, strict=True)]
-    return Profile(*np.ascontiguousarray(np.array(profiles).T))
+    profile = Profile(*np.ascontiguousarray(np.array(profiles).T))
+    levels = [np.unique(x[~np.isnan(x)]) for x in X.T]
+    coded = [d for d, values in enumerate(levels) if 1 < len(values) <= CODE_LEVELS]
+    if max(map(len, levels)) > 2 * CODE_LEVELS:
+        # Beside measurements, so few values are a category's codes. Blurred this much, neither
+        # uneven codes nor a set of one-hot columns pays for components of its own.
+        profile.resolution[coded] = [np.diff(levels[d]).max() / np.sqrt(5) for d in coded]
+    return profile
 
 
 def _profile(x: Array, weights: Array, low: float, high: float) -> tuple[float, ...]:

@@ -20,10 +20,9 @@ def graph_of_positions(
     positions: Array, groups: Array, order: Array, n_neighbors: int | None, n_jobs: int | None
 ) -> Graph:
     """Link each row to those nearest in its group. `order` ranks rows that share a position."""
-    centred = positions - positions.mean(0)
+    centred = positions - np.median(positions, axis=0)
     unit = centred / max(np.abs(centred).max(), 1e-300)
-    spreads = np.linalg.eigvalsh(unit.T @ unit)
-    dimension = int((spreads > 1e-13 * spreads[-1]).sum())
+    dimension = _dimension(unit)
     if dimension <= 1 and n_neighbors is None:
         return _chain(centred[:, unit.var(0).argmax()], groups, order)
 
@@ -36,6 +35,14 @@ def graph_of_positions(
     if len(first) < len(rows):
         source, target, weights = _among_repeats(first, len(rows), source, target, weights)
     return graph_of_links(len(rows), rows[source], rows[target], weights)
+
+
+def _dimension(centred: Array) -> int:
+    """Of the space that the positions span. Far ones are drawn in, lest one make it a line."""
+    lengths = np.linalg.norm(centred, axis=1, keepdims=True)
+    near = centred / np.maximum(lengths, np.median(lengths) or 1.0)
+    spreads = np.linalg.eigvalsh(near.T @ near)
+    return int((spreads > 1e-13 * spreads[-1]).sum())
 
 
 def _weights(length: Array, usual: Array) -> Array:

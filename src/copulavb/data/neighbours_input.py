@@ -48,6 +48,8 @@ def _as_positions(coords: Any, N: int) -> Array:
 
 def _as_numbers(column: pd.Series) -> Array:
     """One column of positions. Dates and durations become seconds."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
     if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if column.dtype.kind == "m":

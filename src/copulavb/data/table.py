@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.data.background import boxes_for
 from copulavb.data.census import Census, column_name, take_census
 from copulavb.data.columns import NARROWEST, WIDEST, Profile, profile_columns
 from copulavb.data.rows import Rows
@@ -75,10 +76,11 @@ def prepare(
     rows = replace(rows, scaling=scaling, complete=census.missing == 0, log_jacobian=log_jacobian)
     sample = Rows(X, scaling, weights, rows.n_jobs, not np.isnan(X).any(), log_jacobian)
     Z = filled(scaling, X)
-    gross = np.any(_beyond(X[:, columns], profile), axis=1)
+    beyond = _beyond(X[:, columns], profile)
+    gross = np.any(beyond, axis=1)
     has_gross = bool(_beyond(np.array([low, high]), profile).any())
     noise = np.maximum((profile.resolution / scale) ** 2, 1e-30)
-    boxes = _boxes(profile, scaling, Z[gross])
+    boxes = boxes_for(profile, scaling, Z[gross], weights[gross], beyond[gross], noise)
     return Table(rows, census, sample, whole, Z, gross, has_gross, noise, boxes, cautions)
 
 
@@ -114,18 +116,3 @@ def filled(scaling: Scaling, X: Array) -> Array:
 
 def _beyond(X: Array, profile: Profile) -> Array:
     return (profile.fence_low > X) | (profile.fence_high < X)
-
-
-def _boxes(profile: Profile, scaling: Scaling, gross_rows: Array) -> Array:
-    """A box around the ordinary rows and, if several are far outside it, one that fits those.
-
-    A box that hugged a flat or two-valued column would explain it better than any Gaussian, and
-    swallow the table. So it reaches at least three standard deviations each way.
-    """
-    least = 3 * np.hypot(profile.scale, profile.resolution)
-    low = np.minimum(profile.low - profile.centre, -least) / scaling.scale
-    high = np.maximum(profile.high - profile.centre, least) / scaling.scale
-    if len(gross_rows) < 3:
-        return np.array([[low, high]])
-    reach = 2 * np.median(np.abs(gross_rows), axis=0)
-    return np.array([[low, high], [np.minimum(low, -reach), np.maximum(high, reach)]])

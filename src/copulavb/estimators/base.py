@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from numbers import Integral
 from os import PathLike
 from typing import Any, Self
 
@@ -48,6 +49,10 @@ class Mixture(DensityMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Lazy labels are left out of a pickle, which would otherwise carry all of X."""
+        return {name: v for name, v in super().__getstate__().items() if not is_dask(v)}
 
     # Fitting
 
@@ -114,7 +119,7 @@ class Mixture(DensityMixin, BaseEstimator):
     def _check_parameters(self) -> None:
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("tol", self.tol, 0)
-        if self.n_jobs is not None and (not isinstance(self.n_jobs, int) or self.n_jobs == 0):
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
 
     def _prepare(self, rows: Rows, rng: np.random.Generator) -> Table:

@@ -167,7 +167,13 @@ class CopulaMixture(BayesianMixture):
             Rows of different groups, such as slides or wells, are never neighbours.
         """
         if coords is None and graph is None and groups is None and self.neighbors == "auto":
-            return super().fit(X, sample_weight=sample_weight)
+            super().fit(X, sample_weight=sample_weight)
+            if self.copula == "field" or self.dependence not in ("auto", 0):
+                warnings.warn(
+                    "No coords or graph were given, so the rows were treated as independent.",
+                    stacklevel=2,
+                )
+            return self
         with self._fitting():
             if sample_weight is not None:
                 raise ValueError(
@@ -266,6 +272,15 @@ class CopulaMixture(BayesianMixture):
         found = search(table, self._settings(table), rng)
         by_k = {K: bound + table.rows.log_jacobian for K, bound in found.bound_by_k.items()}
         return replace(model_of(table, found.best, found.branches), bound_by_k=by_k)
+
+    def _warn_of_faults(self) -> None:
+        super()._warn_of_faults()
+        if self.n_components == "auto" and self.n_components_ == self.max_components:
+            warnings.warn(
+                f"The search stopped at its limit of {self.max_components} clusters; there may be "
+                "more.",
+                stacklevel=3,
+            )
 
     def _publish(self, model: Model) -> None:
         super()._publish(model)

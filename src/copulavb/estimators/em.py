@@ -89,7 +89,8 @@ class EMMixture(Mixture):
     def bic(self, X: Any) -> float:
         """The Bayesian information criterion on X. Lower is better."""
         scores = self.score_samples(X)
-        return float(self._n_parameters() * np.log(len(scores)) - 2 * scores.sum())
+        rows = np.ones_like(scores).sum()  # a Dask frame does not know its length
+        return float(self._n_parameters() * np.log(rows) - 2 * scores.sum())
 
     def aic(self, X: Any) -> float:
         """Akaike's information criterion on X. Lower is better."""

@@ -75,7 +75,9 @@ def _carried_on(model: Model, table: Table, stopping: Stopping) -> Model | None:
         return None
     labels = predicting.assignments(model, frozen(table.sample.X))
     labels = np.where(labels < 0, -1 if model.family.has_background else -1 - labels, labels)
-    family = replace(model.family, boxes=table.boxes[: 2 * model.family.has_background])
+    family = replace(
+        model.family, boxes=table.boxes if model.family.has_background else table.boxes[:0]
+    )
     if (labels < 0).all():
         return None
     if isinstance(last, Posterior):

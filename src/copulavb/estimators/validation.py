@@ -50,16 +50,18 @@ def is_dask(X: Any) -> bool:
 
 def as_rows(estimator: Any, X: Any, sample_weight: Any = None, *, reset: bool) -> Rows:
     """Unscaled rows of X. An array of numbers is not copied, whatever its type and order."""
+    if hasattr(X, "collect_schema") and not hasattr(X, "shape"):
+        raise ValueError("X is a lazy polars frame. Pass X.collect().")
     if is_dask(X):
         from copulavb.data.dask_rows import DaskRows, as_dask_arrays
 
         header = X._meta if hasattr(X, "columns") else None
-        if header is not None:
-            _refuse_text(header)
+        for name in () if header is None else header.select_dtypes(exclude=["number", "bool"]):
+            raise ValueError(f"Column {name!r} does not hold numbers. Convert it or leave it out.")
         X, weights = as_dask_arrays(X, sample_weight, counted=reset)
         header = np.empty((1, X.shape[1])) if header is None else header
         validate_data(estimator, header, reset=reset, skip_check_array=True)
-        return DaskRows(X, unscaled(X.shape[1]), weights, estimator.n_jobs)
+        return DaskRows(X, unscaled(X.shape[1]), _as_counts(weights), estimator.n_jobs)
 
     _refuse_text(X)
     X = _with_nan_for_missing(X)
@@ -72,7 +74,14 @@ def as_rows(estimator: Any, X: Any, sample_weight: Any = None, *, reset: bool) -
             f"sample_weight has shape {weights.shape}, but X has {len(X)} rows. Give one weight "
             "for each row."
         )
-    return Rows(X, unscaled(X.shape[1]), weights, estimator.n_jobs)
+    return Rows(X, unscaled(X.shape[1]), _as_counts(weights), estimator.n_jobs)
+
+
+def _as_counts(weights: Any) -> Any:
+    """Weights that sum to 1 are shares. As counts they would make the whole table one row."""
+    if weights is None or not abs(float(weights.sum()) - 1) < 1e-3:
+        return weights
+    return weights * int((weights > 0).sum())
 
 
 def _with_nan_for_missing(X: Any) -> Any:

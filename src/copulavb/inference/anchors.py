@@ -81,7 +81,10 @@ class Moves:
             if births is not None:
                 options += [*best[:births], *merges]
             options = _by_gain([move for move in options if move.hopeful])
-            for move in [*_together(options), *options[: 1 + int(np.log2(self.q.K + 1))]]:
+            # Two components on one cluster cut each other's rows off, so their splits look better
+            # than they are. The best move that merges them and splits a third always gets a turn.
+            third = [move for move in options if len(move.old) == 3 and move.gain > 0][:1]
+            for move in [*_together(options), *options[: 1 + int(np.log2(self.q.K + 1))], *third]:
                 if (move.old, move.gain) not in offered:
                     offered.add((move.old, move.gain))
                     yield move

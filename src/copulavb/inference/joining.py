@@ -4,10 +4,13 @@ The bound counts Gaussians, and a skewed or flat-topped cluster takes several. A
 peak of the density, so components on one peak are reported as one.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from operator import add
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.optimize import minimize
+from scipy.special import log_ndtr, log_softmax, logsumexp, softmax
 
 from copulavb.arrays import Array
 from copulavb.components.family import dense, diagonal
@@ -18,6 +21,7 @@ from copulavb.data.scaling import unscaled
 
 DIP = 2.0  # a dip in log density is real beyond this / sqrt(rows under the lower peak)
 OVERLAP = 0.1  # groups that confuse less than this share of the smaller one's rows stay apart
+FLATTER = 2.0  # nats by which a plateau must beat two peaks
 NEAREST = 6  # each component is compared with this many others
 _ALONG = 1 / (1 + np.exp(-np.linspace(-8, 8, 49)))[:, None]
 
@@ -30,6 +34,40 @@ def _ridge(q: Posterior, precisions: Array, j: int, k: int) -> Array:
         [np.zeros(q.D), np.linalg.solve(blend, pull[..., None])[..., 0], q.m[k] - q.m[j]]
     )
     return logsumexp(logits(frozen(q.m[j] + path), unscaled(q.D), q.terms)[:, :-1], axis=1)
+
+
+def _flat_topped(sample: Rows, q: Posterior, j: int, k: int) -> bool:
+    """Whether a plateau fits the rows of j and k better than they do, on the line that parts them.
+
+    Gaussians side by side always ripple, so their own density finds dips in an even spread.
+    """
+    covariances = dense(q.covariances)[[j, k]]
+    direction = np.linalg.solve(covariances.sum(0), q.m[k] - q.m[j])
+    direction /= direction @ (q.m[k] - q.m[j])  # so that the means lie at 0 and 1
+    widths = np.sqrt(direction @ covariances @ direction)
+    edges = np.linspace(-3 * widths[0], 1 + 3 * widths[1], 61)
+
+    def visit(chunk: Chunk) -> Array:
+        r = softmax(logits(chunk.X, sample.scaling, q.terms), axis=1)[:, [j, k]].sum(1)
+        along = (sample.scaling.apply(chunk.X) - q.m[j]) @ direction
+        return np.histogram(along, edges, weights=r * chunk.weights)[0]
+
+    rows: Array = sample.reduce(visit, add, 5 * q.terms.cost)
+    x = (edges[1:] + edges[:-1]) / 2
+
+    def plateau(p: Array) -> Array:
+        return log_ndtr((x - p[0]) / np.exp(p[2])) + log_ndtr((p[1] - x) / np.exp(p[3]))
+
+    def peaks(p: Array) -> Array:
+        squares = ((x[:, None] - p[:2]) / np.exp(p[2:4])) ** 2
+        return np.logaddexp(p[4] - squares[:, 0] / 2, -squares[:, 1] / 2)
+
+    def misfit(shape: Callable[[Array], Array], *start: float) -> float:
+        bounds = [(-9, 9)] * len(start)
+        return float(minimize(lambda p: -rows @ log_softmax(shape(p)), start, bounds=bounds).fun)
+
+    flat = misfit(plateau, -widths[0], 1 + widths[1], *np.log(widths / 2))
+    return flat + FLATTER < misfit(peaks, 0, 1, *np.log(widths), 0)
 
 
 def _shared_rows(sample: Rows, q: Posterior) -> Array:
@@ -48,7 +86,7 @@ def clusters_of(sample: Rows, q: Posterior) -> Array:
     scatter = q.summary.scatter.copy()
     blur = 2 * q.summary.count[:, None, None] * q.family.noise.reshape(q.family.blocks)
     diagonal(scatter)[...] += blur
-    q = q.updated(replace(q.summary, scatter=scatter))
+    fitted, q = q, q.updated(replace(q.summary, scatter=scatter))
     shared = _shared_rows(sample, q)
     precisions = dense(q.terms.precision)
     at_means = logits(frozen(q.m), unscaled(q.D), q.terms)[:, :-1]
@@ -66,6 +104,7 @@ def clusters_of(sample: Rows, q: Posterior) -> Array:
         above, below = cluster == high, cluster == low
         rows = q.a[below].sum()
         overlap = shared[above][:, below].sum() / min(rows, q.a[above].sum())
-        if peak[low] - height < DIP / np.sqrt(rows) and overlap > OVERLAP:
+        shallow = peak[low] - height < DIP / np.sqrt(rows) and overlap > OVERLAP
+        if shallow or (a != b and overlap > OVERLAP / 4 and _flat_topped(sample, fitted, j, k)):
             cluster[below] = high
     return np.unique(cluster, return_inverse=True)[1]

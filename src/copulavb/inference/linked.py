@@ -19,7 +19,7 @@ PairFit = Coupled[PairCopula]
 
 ROUGH_TOL = 1e-4  # enough to compare fits
 DOUBT = 1e-3  # of a start's labels
-SPREAD_STEPS = 4
+SPREAD_STEPS, TRIAL_ROUNDS = (0, 1, 4), 4
 MOST_EVIDENCE = 10.0  # nats that one row may contribute to an average over its neighbourhood
 LABELLING_ROUNDS, LABELLING_CHANGE = 200, 1e-4
 
@@ -48,14 +48,24 @@ class Linked:
     def take(self, index: Array) -> "Linked":
         return replace(self, rows=self.rows.take(index), graph=self.graph.take(index))
 
-    def first_beliefs(self, densities: Array) -> Array:
-        """(N, K): the label that each row's neighbourhood favours as a whole."""
+    def first_beliefs(self, densities: Array, steps: int) -> Array:
+        """(N, K): the label that the rows within `steps` of each row favour as a whole."""
         evidence = np.maximum(densities - densities.max(1, keepdims=True), -MOST_EVIDENCE)
-        return softmax(4 * SPREAD_STEPS * self.graph.averaged(evidence, SPREAD_STEPS), axis=1)
+        return softmax((1 + 4 * steps) * self.graph.averaged(evidence, steps), axis=1)
+
+    def best_steps(self, densities: Array, lam: float, offsets: Array) -> int:
+        """By (9). Wide regions want a wide start, which erases thin ones and floods a network."""
+
+        def score(steps: int) -> float:
+            copula = self.copula(self.first_beliefs(densities, steps), lam, lam, offsets)
+            return [copula.update(densities).pseudo for _ in range(TRIAL_ROUNDS)][-1]
+
+        return 0 if self.exact else max(SPREAD_STEPS, key=score)
 
     def memberships(self, densities: Array, lam: float, offsets: Array) -> Array:
         """r for new rows, (N, K), with every parameter held."""
-        copula = self.copula(self.first_beliefs(densities), lam, lam, offsets)
+        r = self.first_beliefs(densities, self.best_steps(densities, lam, offsets))
+        copula = self.copula(r, lam, lam, offsets)
         r = copula.update(densities).r
         for _ in range(0 if self.exact else LABELLING_ROUNDS):
             before, r = r, copula.update(densities).r

@@ -77,8 +77,10 @@ class LinkedSearch:
 
     def run(self) -> tuple[PairFit, bool] | None:
         """The chosen fit and whether its score can be trusted, or None without dependence."""
-        K = self.settings.K or self._choose_k()
-        survey = self._survey(K, round(REPEATS * self.settings.effort))
+        K, repeats = self.settings.K or self._choose_k(), round(REPEATS * self.settings.effort)
+        survey = self._survey(K, repeats)
+        while not self.settings.K and (used := max(_occupied(survey.best.q), 2)) < survey.best.q.K:
+            survey = self._survey(used, repeats)
         score = max(fit.score for fit in (survey.best, self.annealed) if fit is not None)
         if self.rho is None and score < self._score_alone(self.independent) + CLEAR:
             return None

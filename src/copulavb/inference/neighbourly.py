@@ -64,7 +64,8 @@ def fit_regions(
     fit, trusted = found
     copula = fit.copula
     if part is not whole:
-        r = whole.first_beliefs(log_densities(table.rows, fit.q.terms))
+        steps = part.best_steps(log_densities(part.rows, fit.q.terms), copula.lam, copula.offsets)
+        r = whole.first_beliefs(log_densities(table.rows, fit.q.terms), steps)
         learns = whole.exact and rho is None
         copula = whole.copula(r, copula.lam, None if learns else copula.lam)
         copula.offsets = fit.copula.offsets

@@ -9,15 +9,22 @@ from copulavb.components.family import Family
 from copulavb.components.learning import first_posterior
 from copulavb.components.posterior import Posterior
 from copulavb.components.summary import side_by_side, summary_of_labels
+from copulavb.data.sample import effective
 from copulavb.data.table import Table
 from copulavb.inference.adapting import adapt
 from copulavb.inference.anchors import ANCHOR_KINDS, Estimates, Moves
-from copulavb.inference.averaging import WEIGHTLESS, average, distinct_optima, same_model
+from copulavb.inference.averaging import (
+    WEIGHTLESS,
+    average,
+    distinct_optima,
+    hard_labels,
+    same_model,
+)
 from copulavb.inference.climbing import Climb, Stopping, climb
 from copulavb.inference.joining import clusters_of
 from copulavb.inference.optima import CLOSE, Optima, occupied
 from copulavb.inference.plain import climb_all, kmeans_start, on_sample
-from copulavb.inference.starts import KINDS, Starts
+from copulavb.inference.starts import KINDS, Starts, kmeans
 from copulavb.progress import report
 
 FEW = 10  # up to this K, fresh starts can find what moves cannot
@@ -43,6 +50,7 @@ class Found:
 
 def search(table: Table, settings: Settings, rng: np.random.Generator) -> Found:
     report("Searching for the best fit")
+    table = table if settings.K else _without_copies(table)
     searcher = _Search(table, settings, rng)
     optima = searcher.given_k(settings.K) if settings.K else searcher.any_k()
     final = optima if settings.K else searcher.joined(optima)
@@ -56,6 +64,20 @@ def search(table: Table, settings: Settings, rng: np.random.Generator) -> Found:
         by_k = {K: best.state.objective + ratio * (b - final.q.objective) for K, b in by_k.items()}
     by_k[best.state.K] = best.state.objective
     return Found(best, branches, dict(sorted(by_k.items())))
+
+
+def _without_copies(table: Table) -> Table:
+    """Count rows that are copies as little more than one, for choosing K.
+
+    Otherwise each row of a resampled or heavily weighted table is a cluster. Rows that tie by
+    chance are not copies: their columns have far fewer values than there are distinct rows.
+    """
+    sample, weights = table.sample, effective(table.sample.weights)
+    if len(sample) < 20 or table.Z.shape[1] == 1 or sample.weights.sum() < 1.5 * weights.sum():
+        return table
+    if np.median([len(np.unique(z)) for z in table.Z.T]) < len(sample) ** 0.6:
+        return table
+    return replace(table, sample=replace(sample, weights=weights), whole=False)
 
 
 def _finish(table: Table, optima: Optima, stopping: Stopping) -> list[Climb[Posterior]]:
@@ -116,6 +138,7 @@ class _Search:
         for _ in range(4):
             self._adapt(optima)
             before = optima.q
+            self._adopt_outliers(optima)
             self._move(optima)
             K, family = optima.q.K, optima.q.family
             for near in range(max(K - 1, 2), min(K + 1, self.settings.max_K, FEW) + 1):
@@ -186,6 +209,20 @@ class _Search:
             for number in (1, 5):
                 self._start(optima, K, number, self.guarded)
             misses = misses + 1 if optima.best is before else 0
+
+    def _adopt_outliers(self, optima: Optima) -> None:
+        """Offer the outliers 1, 2, 4, ... components, since remote clusters start among them.
+
+        The prior is learned afresh: one that has seen only near means all but forbids far ones.
+        """
+        Z, weights, q = self.table.Z, self.table.sample.weights, optima.q
+        labels, outlying = hard_labels(self.table.sample, q)
+        new, misses = 1, 0
+        while misses < 2 and new <= min(outlying.sum() // 4, self.settings.max_K - q.K):
+            labels[outlying] = q.K + kmeans(Z[outlying], weights[outlying], new, self.rng)
+            summary = summary_of_labels(Z, weights, labels, q.K + new, q.family)
+            won = optima.offer(first_posterior(q.family, summary, self.settings.a0)) is optima.best
+            new, misses = 2 * new, 0 if won else misses + 1
 
     def _move(self, optima: Optima) -> None:
         """Run anchored branches from the best fit until none of the promising ones wins."""

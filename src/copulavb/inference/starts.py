@@ -1,7 +1,5 @@
 """Partitions to start from. They differ in kind, since ten of one kind fail in the same way."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.cluster.vq import vq
@@ -12,6 +10,7 @@ from copulavb.arrays import Array
 from copulavb.data.table import Table
 
 LLOYD_STEPS = 12
+COARSE = 0.25  # a column whose rounding noise is this share of its variance holds codes
 WARD_ROWS = 400  # Ward's linkage is quadratic, so it sees this many rows, or 15 a cluster
 
 # (method, whitening): 0 is the scaled columns, 1 gives every principal axis unit variance.
@@ -77,11 +76,11 @@ class Starts:
         self.rng = rng
         self.ordinary = ~table.gross if (~table.gross).sum() > 2 else np.ones(len(table.Z), bool)
         self.Z, self.weights = table.Z[self.ordinary], table.sample.weights[self.ordinary]
+        self.coarse = table.noise > COARSE
 
-    @cached_property
-    def _principal(self) -> tuple[Array, Array]:
+    def _principal(self, Z: Array) -> tuple[Array, Array]:
         share = self.weights / self.weights.sum()
-        centred = self.Z - share @ self.Z
+        centred = Z - share @ Z
         variances, axes = np.linalg.eigh((centred.T * share) @ centred)
         # Whitening must not blow up axes that hold only rounding error.
         return centred @ axes, np.maximum(variances, 1e-6 * variances[-1] + 1e-300)
@@ -89,9 +88,10 @@ class Starts:
     def partition(self, K: int, number: int) -> Array:
         """The partition of the `number`th kind. After each kind once, k-means takes over."""
         method, whitening = KINDS[number % len(KINDS)]
-        Z = self.Z
+        # Every method cuts along a category's codes first, so half of the starts go without them.
+        Z = self.Z if number % 2 or self.coarse.all() else self.Z[:, ~self.coarse]
         if whitening:
-            scores, variances = self._principal
+            scores, variances = self._principal(Z)
             Z = scores / variances ** (whitening / 2)
         cluster = linkage if method == "ward" and number < len(KINDS) and len(Z) > K else kmeans
         labels = np.full(len(self.ordinary), -1)

@@ -43,6 +43,7 @@ class FieldCopula:
     def __init__(self, U: Array, f: Array, noise: Array, n_jobs: int | None) -> None:
         """Start near the fields f, (N, K). `noise`, (S, N, K), holds standard normal draws."""
         self.U, self.noise, self.n_jobs = U, noise, n_jobs
+        self.updates = 0
         self.held = False  # whether q(v) stays as it is
         self._set_curvature(np.full(f.shape, FIRST_CURVATURE))
         self.v = self._unwhiten(self._whiten(U.T @ (FIRST_CURVATURE * f)))
@@ -53,7 +54,8 @@ class FieldCopula:
             self._raise_mean(likelihood)
             # Fisher's identity: the expected curvature is the expected squared gradient.
             squares = _mean(c.gradient**2 for c in self._draws(self.v, likelihood, self.noise))
-            self._set_curvature((self.W + squares) / 2)
+            self.updates += 1  # steps shrink, or the curvature can swing between two values
+            self._set_curvature(self.W + (squares - self.W) / max(2, self.updates / 4))
         return self.beliefs(densities, self.noise)
 
     def beliefs(self, densities: Array, noise: Array) -> Beliefs:
