@@ -204,6 +204,15 @@ def test_failure_leaves_earlier_results_whole(
     assert contents("out") == before
 
 
+def test_full_temporary_folder_is_named(penguins):
+    pytest.importorskip("resource")
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))"
+    code = f"{limit}; from copulavb.cli import main; main()"
+    command = [sys.executable, "-B", "-c", code, "fit", penguins]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 1 and "Set TMPDIR" in result.stderr
+
+
 @pytest.fixture(scope="module")
 def cluster():
     from distributed import LocalCluster

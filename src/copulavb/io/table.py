@@ -1,5 +1,7 @@
 """A user's table, read once into a temporary file of numbers so that memory stays bounded."""
 
+import errno
+import io
 import shutil
 import sys
 import tempfile
@@ -47,7 +49,7 @@ class Table(NamedTuple):
         blocks = (block[[column.position for column in columns]].T for block in self._spooled())
         if 8 * self.n_rows * len(columns) <= _IN_MEMORY:
             return np.concatenate(list(blocks), out=np.empty(shape))
-        with tempfile.TemporaryFile(dir=self.scratch) as file:
+        with _room_in(self.scratch), tempfile.TemporaryFile(dir=self.scratch) as file:
             for block in blocks:
                 file.write(block.tobytes())
             file.flush()
@@ -69,8 +71,24 @@ def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
     """Read the table at `path`, or on standard input if that is "-"."""
     with tempfile.TemporaryDirectory(prefix="copulavb-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
-        path = _rereadable(path, scratch)
-        yield _scan(path, _open_source(path, options, scratch), options, scratch)
+        with _room_in(scratch):
+            path = _rereadable(path, scratch)
+            table = _scan(path, _open_source(path, options, scratch), options, scratch)
+        yield table
+
+
+@contextmanager
+def _room_in(scratch: Path) -> Iterator[None]:
+    """Say which disk is full, since it need not be the one that holds the user's files."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            f"The table's numbers do not fit in the temporary folder {scratch.parent} "
+            f"({error.strerror}). Set TMPDIR to a folder with more room."
+        ) from None
 
 
 def _rereadable(path: Path, scratch: Path) -> Path:
@@ -114,7 +132,9 @@ def _scan(path: Path, source: Source, options: ReadOptions, scratch: Path) -> Ta
     notes, modified = list(source.notes), path.stat().st_mtime_ns
     with (scratch / "numbers").open("wb") as spool:
         for cells, skipped, short in source.blocks():
-            np.save(spool, scan_block(cells, columns, options, source.usual_mark))
+            packed = io.BytesIO()  # writing to a file, NumPy would not say why it had failed
+            np.save(packed, scan_block(cells, columns, options, source.usual_mark))
+            spool.write(packed.getbuffer())
             first_row, last_row = first_row or cells.index[0], cells.index[-1]
             first_short = first_short or next(iter(short), 0)
             n_rows, n_short = n_rows + len(cells), n_short + len(short)
