@@ -141,3 +141,17 @@ def test_faulty_edges(read):
         graph_of(read, "i,j\n0,1\n1,9\n")
     with pytest.raises(ValueError, match=r"edges\.csv: Row 2, column 'w': '-1' is a negative"):
         graph_of(read, "i,j,w\n0,1,-1\n1,2,1\n")
+
+
+@pytest.mark.parametrize("cells", [("01-Mar-24", "01-Apr-24"), ("Mar 2024", "Apr 2024")])
+def test_dates_with_month_names_as_spreadsheets_show_them(read, cells):
+    coords = read("t,a\n{},1.5\n{},2.5\n".format(*cells), coords="t").keywords["coords"]
+    assert coords[1, 0] - coords[0, 0] == 31 * 86400
+
+
+def test_two_digit_years_are_asked_about(read):
+    text = "t,a\n3/5/24 9:00,1.5\n3/6/24 9:00,2.5\n"
+    with pytest.raises(ValueError, match=r"two-digit years.*'%m/%d/%y %H:%M'"):
+        read(text, coords="t")
+    coords = read(text, coords="t", date_format="%m/%d/%y %H:%M").keywords["coords"]
+    assert coords[1, 0] - coords[0, 0] == 86400

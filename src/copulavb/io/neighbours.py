@@ -1,5 +1,6 @@
 """What a table holds besides measurements: positions, links, groups and weights."""
 
+import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -17,6 +18,9 @@ from copulavb.io.scan import Column
 from copulavb.io.source import ReadOptions
 from copulavb.io.table import Table, open_table
 from copulavb.wording import quoted
+
+_UNGUESSED = ("%H:%M:%S", "%H:%M", "%d-%b-%y", "%b %Y", "%B %Y")  # patterns that pandas misses
+_SHORT_YEAR = re.compile(r"^(\d\d?[./-]\d\d?[./-])(?=\d\d\b)")
 
 
 def read_coords(table: Table, columns: Sequence[Column], date_format: str | None) -> Array:
@@ -57,11 +61,17 @@ def _read_times(cells: pd.Series, column: Column, date_format: str | None) -> pd
         return parse(date_format)
     if (standard := parse("ISO8601")).notna().mean() > 0.5:
         return standard
-    fullest = max(cells.iloc[:100], key=len)
+    fullest, short_year = _SHORT_YEAR.subn(r"\g<1>20", max(cells.iloc[:100], key=len))
     with warnings.catch_warnings(action="ignore"):  # pandas warns if it cannot honour dayfirst
         guesses = {guess_datetime_format(fullest, dayfirst=first) for first in (False, True)}
     patterns = [guess for guess in guesses if guess and not guess.startswith("%Y-%d")]
-    readings = [parse(pattern) for pattern in sorted(patterns) or ("%H:%M:%S", "%H:%M")]
+    if short_year and patterns:  # in 24/03/05 the year may come first too, so never guess
+        options = " or ".join(f"'{pattern.replace('%Y', '%y')}'" for pattern in sorted(patterns))
+        raise ValueError(
+            f"The dates in column {quoted(column.name)}, such as {quoted(cells.iloc[0])}, have "
+            f"two-digit years, which leaves their order open. Give a --date-format like {options}."
+        )
+    readings = [parse(pattern) for pattern in sorted(patterns) or _UNGUESSED]
     best = max(readings, key=lambda times: times.count())
     if any(times.notna().all() and not times.equals(best) for times in readings):
         day_first, month_first = sorted(patterns)
