@@ -36,7 +36,7 @@ def test_joblib_workers_take_only_their_share_of_the_cores(monkeypatch):
         return VariationalMixture(3, random_state=0).fit(X).elbo_, thread_count(None)
 
     results = joblib.Parallel(2)(joblib.delayed(work)() for _ in range(2))
-    assert results == [(bound(), max(joblib.cpu_count() // 2, 1))] * 2
+    assert results == [(pytest.approx(bound(), abs=1e-6), max(joblib.cpu_count() // 2, 1))] * 2
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

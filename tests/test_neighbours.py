@@ -92,6 +92,28 @@ def test_thin_lines_are_kept_and_no_component_is_left_empty():
     assert model.n_components_ == 2 and ari(labels, model.labels_) > 0.85
 
 
+@pytest.mark.parametrize("K", [2, "auto"])
+def test_regions_with_equal_means_and_variances(K):
+    side, (a, b) = (XY[:, 0] > 0.5).astype(int), np.random.default_rng(0).normal(size=(2, 900))
+    crossed = np.c_[a, 0.6 * b + 0.8 * a * (2 * side - 1)]
+    assert ari(side, fit(crossed, K, coords=XY).labels_) > 0.85
+
+
+def test_salt_and_pepper_takes_no_region():
+    spoiled = X.copy()
+    spoiled[:20], spoiled[20:40] = -4, 6
+    model = fit(spoiled, coords=XY)
+    assert model.outliers_[:40].all() and ari(LABELS, model.labels_) > 0.85
+
+
+def test_scattered_new_rows_do_not_drag_each_other():
+    X, times, labels = series()
+    model = fit(X, coords=times)
+    assert ari(labels[::50], model.predict(X[::50], coords=times[::50])) >= ari(
+        labels[::50], model.predict(X[::50])
+    )
+
+
 def test_a_chain_has_a_bound_that_never_falls():
     X, times, _ = series()
     model = fit(X, coords=times)

@@ -50,8 +50,13 @@ def test_many_clusters(K):
 
 
 def test_max_components_is_kept():
-    with pytest.warns(UserWarning, match="limit of 7 clusters"):
-        assert fit(_mix(0, GRID, 20)[0], max_components=7).n_components_ == 7
+    with pytest.warns(UserWarning, match="limit of 3 clusters"):
+        assert fit(_mix(0, 30 * np.eye(5), 50)[0], max_components=3).n_components_ == 3
+
+
+def test_spherical_components_do_not_lose_narrow_columns_to_the_background():
+    X = _mix(0, np.c_[THREE, np.zeros((3, 2))], 100)[0] * [100, 100, 1, 1]
+    assert not fit(X, 3, covariance_type="spherical").outliers_.any()
 
 
 def test_a_skewed_cluster_is_one_cluster():
@@ -131,6 +136,14 @@ def test_copies_and_shares_do_not_change_the_number_of_clusters(weight):
     X, y, _ = _mix(0, THREE, 50)
     model = CopulaMixture(random_state=0).fit(X, sample_weight=np.full(150, weight))
     assert ari(y, model.labels_) > 0.95
+
+
+@pytest.mark.parametrize("K", [3, "auto"])
+@pytest.mark.parametrize("size", [1e10, 1e20, 3e38])
+def test_one_enormous_row(size, K):
+    X, y, _ = _mix(0, THREE, 100)
+    model = fit(np.r_[X, [[size, size]]], K)
+    assert model.outliers_[-1] and ari(y, model.labels_[:-1]) > 0.98
 
 
 def test_two_plausible_clusterings_are_averaged():

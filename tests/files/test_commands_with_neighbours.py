@@ -48,6 +48,14 @@ def test_edges(run):
     assert "--edges" in run("predict out/model.json sorted.csv", status=1).stderr
 
 
+def test_a_map_with_k_unknown_reports_how_the_fit_went(run):
+    frame = pd.read_csv("sorted.csv").assign(x=np.arange(N) // 10, y=np.arange(N) % 10)
+    frame.to_csv("map.csv", index=False)
+    run("fit map.csv --coords x,y --out out")
+    page = Path("out/report.html").read_text("utf-8")
+    assert "each number of regions" in page and "after each pass" in page
+
+
 def test_unrelated_positions_are_reported(run):
     frame = pd.read_csv("log.csv")
     frame[["x", "y"]] = np.random.default_rng(1).random((N, 2))

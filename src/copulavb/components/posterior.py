@@ -55,6 +55,7 @@ class Posterior:
         self.nu = prior.nu0 + family.pool_counts(summary.count)
         self.Psi = data_scatter(family, prior.b0, summary)
         diagonal(self.Psi)[...] += prior.nu0 * prior.C
+        diagonal(self.Psi)[...] *= 1 + 1e-13  # keeps it definite beside one enormous row
         self.whitener, self.log_det = whitening(self.Psi)
 
     def updated(self, summary: Summary) -> "Posterior":

@@ -10,6 +10,14 @@ MOST_FILLS = 16
 ISOLATED = 3.0  # a fill value has no other value within this many standard deviations
 
 
+def stacks(weights: Array, D: int) -> Array:
+    """Which distinct rows recur far more than the others, as dead pixels do, and yet are rare."""
+    if D == 1 or len(weights) < 10 * MOST_FILLS:
+        return np.zeros(len(weights), bool)
+    usual = np.sort(weights)[-MOST_FILLS - 1]
+    return (weights > 10 * usual) & (weights < 0.05 * weights.sum())
+
+
 def boxes_for(
     profile: Profile, scaling: Scaling, Z: Array, weights: Array, beyond: Array, noise: Array
 ) -> Array:
@@ -19,7 +27,7 @@ def boxes_for(
     explain it better than any Gaussian, and swallow the table, so it reaches at least three
     standard deviations each way. If several rows are gross, the second box fits those.
     """
-    least = 3 * np.hypot(profile.scale, profile.resolution)
+    least = 3 * np.hypot(scaling.scale, profile.resolution)
     low = np.minimum(profile.low - profile.centre, -least) / scaling.scale
     high = np.maximum(profile.high - profile.centre, least) / scaling.scale
     boxes = [[low, high]]

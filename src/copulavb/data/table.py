@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copulavb.arrays import Array
-from copulavb.data.background import boxes_for
+from copulavb.data.background import boxes_for, stacks
 from copulavb.data.census import Census, column_name, take_census
 from copulavb.data.columns import NARROWEST, WIDEST, Profile, profile_columns
 from copulavb.data.rows import Rows
@@ -23,7 +23,7 @@ class Table:
     sample: Rows  # distinct rows with weights, in an order that does not depend on the table's
     whole: bool  # whether the sample is the whole table
     Z: Array  # the sample, scaled, with 0 in missing cells: for choosing starts only
-    gross: Array  # which rows of the sample are far beyond the rest in some column
+    gross: Array  # which rows of the sample are far beyond the rest in some column, or a stack
     has_gross: bool  # whether any row of the whole table is
     noise: Array  # (D,): the variance to which a cell is known
     boxes: Array  # (J, 2, D): where a background would spread outliers
@@ -76,9 +76,9 @@ def prepare(
     rows = replace(rows, scaling=scaling, complete=census.missing == 0, log_jacobian=log_jacobian)
     sample = Rows(X, scaling, weights, rows.n_jobs, not np.isnan(X).any(), log_jacobian)
     Z = filled(scaling, X)
-    beyond = _beyond(X[:, columns], profile)
+    beyond = _beyond(X[:, columns], profile) | stacks(weights, len(columns))[:, None]
     gross = np.any(beyond, axis=1)
-    has_gross = bool(_beyond(np.array([low, high]), profile).any())
+    has_gross = bool(gross.any() or _beyond(np.array([low, high]), profile).any())
     noise = np.maximum((profile.resolution / scale) ** 2, 1e-30)
     boxes = boxes_for(profile, scaling, Z[gross], weights[gross], beyond[gross], noise)
     return Table(rows, census, sample, whole, Z, gross, has_gross, noise, boxes, cautions)

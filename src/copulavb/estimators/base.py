@@ -231,7 +231,8 @@ class Mixture(DensityMixin, BaseEstimator):
     def save(self, path: str | PathLike[str], metadata: Mapping[str, Any] | None = None) -> None:
         """Write the model as JSON for `copulavb.load`, which returns `metadata` as `metadata_`.
 
-        Results for the training rows, such as `labels_`, are not part of the model.
+        `metadata` should hold plain JSON values. Results for the training rows, such as
+        `labels_`, are not part of the model.
         """
         from copulavb.estimators.saving import write
 

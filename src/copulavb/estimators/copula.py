@@ -198,7 +198,12 @@ class CopulaMixture(BayesianMixture):
         if rho != 0 and 1 not in (self.n_components, self.max_components):
             kinds = self.copula == "field", self.neighbors == "features"
             options = Options(*kinds, rho, self.n_neighbors, self.rank)
-            found = fit_with_neighbours(table, alone, layout, options, self._settings(table), rng)
+            start, settings = alone, self._settings(table)
+            if alone.states[0].K == 1 and not options.in_features:
+                # Regions that differ only in spread make a single peak.
+                two = search(table, replace(settings, K=2), rng)
+                start = model_of(table, two.best, two.branches)
+            found = fit_with_neighbours(table, start, layout, options, settings, rng)
             if found is None:
                 warnings.warn(
                     "No dependence was found between the labels of neighbouring rows, so the rows "
@@ -250,12 +255,14 @@ class CopulaMixture(BayesianMixture):
             )
         _refuse_dask(X)
         rows = self._rows(X)
-        layout = _layout(len(rows), coords, graph, groups, self.neighbors == "features")
+        features = in_features or self.neighbors == "features"
+        layout = _layout(len(rows), coords, graph, groups, features)
         if coupling.dependence == 0:
             return None
         rows = replace(rows, complete=take_census(rows, self._names).missing == 0)
         with serial_blas():
-            return neighbour_predicting.memberships(self.model_, rows, layout)
+            insist = self.dependence != "auto"
+            return neighbour_predicting.memberships(self.model_, rows, layout, insist)
 
     def _settings(self, table: Table) -> Settings:
         return Settings(

@@ -18,6 +18,7 @@ from copulavb.estimators.predicting import imputations
 from copulavb.inference.averaging import reordered
 from copulavb.inference.coupled import Coupled
 from copulavb.inference.field_search import FieldSearch, Sites
+from copulavb.inference.linked import PairFit
 from copulavb.inference.neighbourly import fit_curves, fit_regions, rounds_and_tol
 from copulavb.inference.search import Settings
 from copulavb.inference.spectral import spectral_start
@@ -73,19 +74,21 @@ def fit_with_neighbours(
         alone.states[0],
     )
     assert isinstance(independent, Posterior)
+    found: tuple[PairFit, dict[int, float]] | None
     if options.in_features:
         Z = feature_positions(alone, rows)
         layout, limits = layout._replace(positions=Z), (settings.K, independent.K, settings.max_K)
         labels, K, n_neighbors = spectral_start(Z, shuffled_order(Z), *limits, n_neighbors, rng)
         graph, order = graph_and_order(layout, Z, n_neighbors, rows.n_jobs)
         linked = K > 1 and len(graph.weights) > 0
-        fit = fit_curves(table, graph, Z, labels, K, settings, rho) if linked else None
+        found = (fit_curves(table, graph, Z, labels, K, settings, rho), {}) if linked else None
     else:
         Z = scaled(rows)
         graph, order = graph_and_order(layout, Z, n_neighbors, rows.n_jobs)
-        fit = fit_regions(table, graph, Z, order, independent, settings, rho, rng)
-    if fit is None:
+        found = fit_regions(table, graph, Z, order, independent, settings, rho, rng)
+    if found is None:
         return None
+    fit, by_k = found
 
     if options.field:
         assert layout.positions is not None
@@ -96,7 +99,7 @@ def fit_with_neighbours(
         ranking = _by_weight(smooth.q)
         field = Field(basis, smooth.copula.v[:, ranking], layout.group_names)
         coupling = Coupling(rho or basis.dependence, in_features=options.in_features, field=field)
-        return _model(table, alone, smooth, coupling), smooth.beliefs.r[:, ranking]
+        return _model(table, alone, smooth, coupling, by_k), smooth.beliefs.r[:, ranking]
 
     ranking = _by_weight(fit.q)
     r = fit.beliefs.r[:, ranking]
@@ -107,14 +110,16 @@ def fit_with_neighbours(
         in_features=options.in_features,
         prototypes=prototypes_of(Z, r, order) if options.in_features else None,
     )
-    return _model(table, alone, fit, coupling), r
+    return _model(table, alone, fit, coupling, by_k), r
 
 
 def _by_weight(q: Posterior) -> Array:
     return np.lexsort([*q.m.round(6).T[::-1], -q.weights.round(6)])
 
 
-def _model(table: Table, alone: Model, fit: Coupled, coupling: Coupling) -> Model:
+def _model(
+    table: Table, alone: Model, fit: Coupled, coupling: Coupling, by_k: dict[int, float]
+) -> Model:
     q, shift = reordered(fit.q, _by_weight(fit.q)), table.rows.log_jacobian
     trace = np.array(fit.trace) + shift
     return replace(
@@ -124,5 +129,10 @@ def _model(table: Table, alone: Model, fit: Coupled, coupling: Coupling) -> Mode
         converged=fit.converged,
         trace=trace,
         bound_by_k={} if np.isnan(trace[-1]) else {q.K: float(trace[-1])},
-        coupling=replace(coupling, pseudo_likelihood=fit.pseudo_likelihood + shift),
+        coupling=replace(
+            coupling,
+            pseudo_likelihood=fit.pseudo_likelihood + shift,
+            scores=np.array(fit.scores) + shift,
+            score_by_k={K: len(table.rows) * score + shift for K, score in sorted(by_k.items())},
+        ),
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from copulavb.arrays import Array
 from copulavb.components.passes import log_densities
@@ -18,8 +18,11 @@ from copulavb.labels.field import Field
 from copulavb.labels.pair import lam_of
 
 
-def memberships(model: Model, rows: Rows, layout: Layout) -> Array:
-    """(N, K). With the graph, new rows inform each other; with a field, the fitted map does."""
+def memberships(model: Model, rows: Rows, layout: Layout, insist: bool) -> Array:
+    """(N, K). With the graph, new rows inform each other; with a field, the fitted map does.
+
+    Unless the user chose to `insist`, a graph that predicts the rows worse than none is ignored.
+    """
     coupling, q = model.coupling, model.states[0]
     assert coupling is not None
     rows = replace(rows, scaling=model.scaling)
@@ -36,9 +39,13 @@ def memberships(model: Model, rows: Rows, layout: Layout) -> Array:
         correction = coupling.prototypes.correction(layout.positions, lam, coupling.n_neighbors)
         return softmax(densities + offsets + correction, axis=1)
     graph, _ = graph_and_order(layout, scaled(rows), coupling.n_neighbors, rows.n_jobs)
-    if not len(graph.weights):
-        return softmax(densities + q.terms.log_weights, axis=1)
-    return Linked(rows, graph, graph.is_forest).memberships(densities, lam, offsets)
+    alone = densities + q.terms.log_weights
+    if len(graph.weights):
+        beliefs = Linked(rows, graph, graph.is_forest).beliefs(densities, lam, offsets)
+        # A few scattered rows are each other's nearest, yet too far apart to share labels.
+        if insist or beliefs.pseudo > logsumexp(alone, axis=1).sum():
+            return beliefs.r
+    return softmax(alone, axis=1)
 
 
 def _field_correction(field: Field, layout: Layout, n_jobs: int | None) -> Array:

@@ -117,7 +117,7 @@ def _held_out(
     """Each row's log density under each method, from a fit that has not seen the row."""
     needed = max(FOLDS, -(-K * FOLDS // (FOLDS - 1)))
     if len(X) < needed:
-        raise ValueError(f"Holding rows out needs {needed} rows for {K} clusters, not {len(X)}.")
+        raise ValueError(f"Holding rows out needs {needed} rows when K is {K}, not {len(X)}.")
     folds = list(KFold(FOLDS, shuffle=True, random_state=seed).split(X))
     # Methods differ in the density that they give a constant column, which would decide the score.
     varying = np.all([np.fmin.reduce(X[rows]) < np.fmax.reduce(X[rows]) for rows, _ in folds], 0)

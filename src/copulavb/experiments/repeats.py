@@ -40,4 +40,4 @@ def stage(name: str) -> Iterator[None]:
 def mean_over_runs(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Each measure's mean, then the standard errors as `<measure>_se` (empty for a single run)."""
     groups = results.groupby(by, sort=False)
-    return groups.mean().join(groups.sem(), rsuffix="_se").reset_index()
+    return groups.mean().join(groups.sem().add_suffix("_se")).reset_index()

@@ -1,6 +1,7 @@
 """The driver for rows with neighbours: alternate the labels' update with the components' (1)."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -23,7 +24,8 @@ class Coupled(Generic[Labels]):
     copula: Labels
     beliefs: Beliefs  # given q
     trace: tuple[float, ...]  # the ELBO after each round, NaN where there is none
-    converged: bool
+    scores: tuple[float, ...]  # the ELBO if there is one, or else (9)
+    converged: bool = False
 
     @property
     def pseudo_likelihood(self) -> float:
@@ -32,8 +34,7 @@ class Coupled(Generic[Labels]):
 
     @property
     def score(self) -> float:
-        """The ELBO if there is one, or else (9)."""
-        return self.pseudo_likelihood if np.isnan(self.trace[-1]) else self.trace[-1]
+        return self.scores[-1]
 
 
 def climb_coupled(
@@ -51,20 +52,22 @@ def climb_coupled(
     `updates` rounds, if given, the components stay as they are and only the labels settle.
     """
 
-    def relabel(q: Posterior, trace: tuple[float, ...]) -> Coupled[Labels]:
+    def relabel(q: Posterior, trace: Sequence[float], scores: Sequence[float]) -> Coupled[Labels]:
         beliefs = copula.update(log_densities(rows, q.terms))
-        return Coupled(q, copula, beliefs, (*trace, beliefs.bound - q.divergence), False)
+        bound = beliefs.bound - q.divergence
+        score = beliefs.pseudo - q.divergence if np.isnan(bound) else bound
+        return Coupled(q, copula, beliefs, (*trace, bound), (*scores, score))
 
-    fit = relabel(q, ())
+    fit = relabel(q, (), ())
     while len(fit.trace) < rounds:
         before = fit
         if updates is None or len(fit.trace) <= updates:
             q = q.updated(summarise(rows, q.terms, fit.beliefs.log_prior))
             q = learn_prior(q) if len(fit.trace) % 4 == 1 else q
-        fit = relabel(q, fit.trace)
+        fit = relabel(q, fit.trace, fit.scores)
         if announce and len(fit.trace) % 10 == 0:
             report(f"Passing messages between neighbours: round {len(fit.trace)}")
         steady = abs(fit.score - before.score) < tol * len(rows)
         if steady and np.abs(fit.beliefs.r - before.beliefs.r).sum() < tol**0.5 / 5 * len(rows):
-            return Coupled(q, copula, fit.beliefs, fit.trace, True)
+            return replace(fit, converged=True)
     return fit

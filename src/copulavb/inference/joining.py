@@ -62,12 +62,13 @@ def _flat_topped(sample: Rows, q: Posterior, j: int, k: int) -> bool:
         squares = ((x[:, None] - p[:2]) / np.exp(p[2:4])) ** 2
         return np.logaddexp(p[4] - squares[:, 0] / 2, -squares[:, 1] / 2)
 
-    def misfit(shape: Callable[[Array], Array], *start: float) -> float:
-        bounds = [(-9, 9)] * len(start)
+    def misfit(shape: Callable[[Array], Array], start: list[float], widest: Array) -> float:
+        bounds = [(-9, 9), (-9, 9), *((-9, w) for w in np.log(widest)), (-9, 9)][: len(start)]
         return float(minimize(lambda p: -rows @ log_softmax(shape(p)), start, bounds=bounds).fun)
 
-    flat = misfit(plateau, -widths[0], 1 + widths[1], *np.log(widths / 2))
-    return flat + FLATTER < misfit(peaks, 0, 1, *np.log(widths), 0)
+    # With edges as soft as the components' own, a plateau could pass for any single peak.
+    flat = misfit(plateau, [-widths[0], 1 + widths[1], *np.log(widths / 2)], 0.7 * widths)
+    return flat + FLATTER < misfit(peaks, [0, 1, *np.log(widths), 0], 9 * widths)
 
 
 def _shared_rows(sample: Rows, q: Posterior) -> Array:

@@ -11,6 +11,7 @@ from copulavb.components.posterior import Posterior
 from copulavb.data.neighbours import Graph
 from copulavb.data.rows import Rows
 from copulavb.inference.coupled import Coupled, climb_coupled
+from copulavb.labels.beliefs import Beliefs
 from copulavb.labels.forest import Forest, ForestCopula, rooted
 from copulavb.labels.graph import GraphCopula
 
@@ -62,16 +63,16 @@ class Linked:
 
         return 0 if self.exact else max(SPREAD_STEPS, key=score)
 
-    def memberships(self, densities: Array, lam: float, offsets: Array) -> Array:
-        """r for new rows, (N, K), with every parameter held."""
+    def beliefs(self, densities: Array, lam: float, offsets: Array) -> Beliefs:
+        """For new rows, with every parameter held."""
         r = self.first_beliefs(densities, self.best_steps(densities, lam, offsets))
         copula = self.copula(r, lam, lam, offsets)
-        r = copula.update(densities).r
+        beliefs = copula.update(densities)
         for _ in range(0 if self.exact else LABELLING_ROUNDS):
-            before, r = r, copula.update(densities).r
-            if np.abs(r - before).sum() < LABELLING_CHANGE * len(r):
+            before, beliefs = beliefs.r, copula.update(densities)
+            if np.abs(beliefs.r - before).sum() < LABELLING_CHANGE * len(before):
                 break
-        return r
+        return beliefs
 
 
 def beliefs_of(labels: Array, K: int) -> Array:

@@ -36,6 +36,7 @@ SAME = 0.97  # starts that agree on this share of the rows count once
 CLEAR = 5.0  # nats by which a richer model must win
 HOLDS = 0.15  # the misfit, in nats a row, below which the model holds
 COHERENT = 0.75  # regions must draw this share of the most that any fit draws from neighbours
+FIRST_K = 8  # the most to start from where the model does not hold
 COMPONENT_COST = 0.1  # the share of the misfit that one more component must gain
 LEAST_COST = 0.01  # nats a row, for components that the independent fit did not find
 DF_GRID = (np.inf, 15.0, 5.0, 2.0)
@@ -72,6 +73,7 @@ class LinkedSearch:
     ) -> None:
         self.linked, self.regions, self.family = linked, regions, family
         self.settings, self.rho, self.N = settings, rho, len(linked.rows)
+        self.score_by_k: dict[int, float] = {}  # a row, of the best partition for each K visited
         # On patches of a table, the independent fit's KL must be that of these rows too.
         self.independent = independent.updated(summarise(linked.rows, independent.terms))
 
@@ -94,7 +96,8 @@ class LinkedSearch:
 
     def _survey(self, K: int, repeats: int) -> Survey:
         candidates = self._candidates(K, repeats)
-        top = max(candidates, key=lambda c: c.score)
+        self.score_by_k[K] = _top(_coherent(candidates)).score / self.N
+        top = _top(candidates)
         fits = [self._from(top.q, top.labels, self._fixed(K), ROUNDS)]
         if self.annealed is not None and self.annealed.q.K == K:
             fits.append(self.annealed)
@@ -107,13 +110,20 @@ class LinkedSearch:
         """Walk from the independent fit's K while each added component pays its price."""
         survey = cache(lambda K: self._survey(K, 0))
         first, most = max(self.independent.K, 2), min(self.settings.max_K, self.N)
+        residuals = self.regions.seen - self._r_alone @ self.independent.m
+        if misfit(self.linked.graph, residuals) >= HOLDS:  # so many components are mere slices
+            first = min(first, FIRST_K)
 
         def gain(K: int, other: int) -> float:
             """Of moving from K to `other`, after the price of the components between them."""
-            misfit = min(survey(K).misfit, survey(other).misfit)
-            share = COMPONENT_COST * misfit * (misfit >= HOLDS)
+            here, there = survey(K), survey(other)
+            least = min(here.misfit, there.misfit)
+            share, rise = 0.0, there.best.score - here.best.score
+            if least >= HOLDS:  # the partitions will be used, and they are of one kind
+                share = COMPONENT_COST * least
+                rise = self.N * (self.score_by_k[other] - self.score_by_k[K])
             price = CLEAR + self.N * max(share, LEAST_COST * (max(K, other) > first))
-            return survey(other).best.score - survey(K).best.score - price * (other - K)
+            return rise - price * (other - K)
 
         K = first
         for direction in (1, -1):
@@ -124,8 +134,7 @@ class LinkedSearch:
         return K
 
     def _best_separated(self, survey: Survey) -> PairFit:
-        K, most = survey.best.q.K, max(c.gain for c in survey.candidates)
-        coherent = [c for c in survey.candidates if c.gain >= COHERENT * most]
+        K, coherent = survey.best.q.K, _coherent(survey.candidates)
         best = max(coherent, key=lambda c: c.score / self.N + self.regions.separation(c.labels, K))
         return self._from(best.q, best.labels, self._strong(K), rounds=1)
 
@@ -156,14 +165,20 @@ class LinkedSearch:
     # Starts
 
     @cached_property
+    def _r_alone(self) -> Array:
+        q = self.independent
+        return softmax(log_densities(self.linked.rows, q.terms) + np.log(q.weights), axis=1)
+
+    @cached_property
     def annealed(self) -> PairFit | None:
         """The independent fit, with the copula brought in gently. It keeps thin structures."""
         q = self.independent
         if q.K == 1:
             return None
-        r = softmax(log_densities(self.linked.rows, q.terms) + np.log(q.weights), axis=1)
         lam = 0.5 if self.linked.exact else WEAK_LAM
-        return self.linked.rough(q, self.linked.copula(r, lam, self._fixed(q.K)), ROUNDS)
+        return self.linked.rough(
+            q, self.linked.copula(self._r_alone, lam, self._fixed(q.K)), ROUNDS
+        )
 
     def _candidates(self, K: int, repeats: int) -> list[Candidate]:
         """Rough fits from the distinct partitions; only those that use the most components."""
@@ -219,6 +234,15 @@ class LinkedSearch:
             elif df < fit.q.family.df:
                 break
         return fit
+
+
+def _coherent(candidates: list[Candidate]) -> list[Candidate]:
+    most = max(c.gain for c in candidates)
+    return [c for c in candidates if c.gain >= COHERENT * most or most <= 0]
+
+
+def _top(candidates: list[Candidate]) -> Candidate:
+    return max(candidates, key=lambda c: c.score)
 
 
 def _occupied(q: Posterior) -> int:

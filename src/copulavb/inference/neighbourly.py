@@ -13,6 +13,7 @@ from copulavb.components.summary import summary_of_labels
 from copulavb.data.neighbours import Graph
 from copulavb.data.sample import thin
 from copulavb.data.table import Table
+from copulavb.inference.averaging import hard_labels
 from copulavb.inference.correlation import neighbours_are_alike
 from copulavb.inference.coupled import climb_coupled
 from copulavb.inference.linked import Linked, PairFit, beliefs_of
@@ -23,6 +24,7 @@ from copulavb.labels.pair import lam_of
 from copulavb.progress import report
 
 WHOLE_UP_TO, PATCH_ROWS, PATCHES = 30_000, 20_000, 150
+MOST_TESTED = 10  # of the independent fit's clusters, for whether neighbours share them
 CURVED_LAM = 0.95  # for neighbours in feature space, which must outvote the components' shapes
 FEW = 2  # last updates of the components, where climbing the score would lead them astray
 LOOSER = 10  # than `tol`: boundaries creep long after the clusters have settled
@@ -41,8 +43,8 @@ def fit_regions(
     settings: Settings,
     rho: float | None,
     rng: np.random.Generator,
-) -> PairFit | None:
-    """The fit with the user's neighbours, or None if labels show no dependence.
+) -> tuple[PairFit, dict[int, float]] | None:
+    """The fit with the user's neighbours and the score a row by K, or None without dependence.
 
     Z holds the scaled rows and `order` shuffles them. A large graph is searched in patches.
     """
@@ -50,14 +52,18 @@ def fit_regions(
     if len(graph) > WHOLE_UP_TO:
         index = _patches(graph, Z, order, rng)
         part, Z, order = whole.take(index), Z[index], np.argsort(np.argsort(order)[index])
-    if not len(part.graph.weights) or (rho is None and not neighbours_are_alike(part.graph, Z)):
+    labels = hard_labels(part.rows, independent)[0]
+    views = Z, (labels[:, None] == np.arange(min(independent.K, MOST_TESTED))).astype(float)
+    if not len(part.graph.weights) or (
+        rho is None and not any(neighbours_are_alike(part.graph, view) for view in views)
+    ):
         return None
     low, high = table.boxes[0]
     Z = np.where((low <= Z) & (high >= Z), Z, np.nan)  # a gross cell would swamp its neighbours
     regions = Regions(part.graph, Z, order, rng)
     family = _plain_family(table, settings, "tied")
-    found = LinkedSearch(part, regions, independent, family, settings, rho).run()
-    if found is None:
+    search = LinkedSearch(part, regions, independent, family, settings, rho)
+    if (found := search.run()) is None:
         return None
 
     report("Passing messages between neighbours")
@@ -70,7 +76,8 @@ def fit_regions(
         copula = whole.copula(r, copula.lam, None if learns else copula.lam)
         copula.offsets = fit.copula.offsets
     rounds, tol = rounds_and_tol(table, settings)
-    return climb_coupled(table.rows, fit.q, copula, rounds, tol, True, None if trusted else FEW)
+    fit = climb_coupled(table.rows, fit.q, copula, rounds, tol, True, None if trusted else FEW)
+    return fit, search.score_by_k
 
 
 def fit_curves(

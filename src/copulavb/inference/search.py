@@ -53,7 +53,8 @@ def search(table: Table, settings: Settings, rng: np.random.Generator) -> Found:
     table = table if settings.K else _without_copies(table)
     searcher = _Search(table, settings, rng)
     optima = searcher.given_k(settings.K) if settings.K else searcher.any_k()
-    final = optima if settings.K else searcher.joined(optima)
+    # Components that ran out hold several clusters each, so the dips between them say nothing.
+    final = optima if settings.K or settings.max_K == optima.q.K else searcher.joined(optima)
     best, *others = _finish(table, final, settings.stopping)
     branches = average(table.sample, best.state, [c.state for c in others])
 

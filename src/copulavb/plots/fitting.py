@@ -9,21 +9,32 @@ from matplotlib.ticker import MaxNLocator
 from copulavb.plots.canvas import axes_or_new, name_axes
 
 
+def scores_by_k(model: Any) -> dict[int, float]:
+    """The bound for each K visited or, with neighbours, the score of each one's best start."""
+    coupling = model.model_.coupling
+    return (coupling and coupling.score_by_k) or getattr(model, "elbo_by_k_", {})
+
+
 def plot_bound(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the bound for each number of clusters that a `CopulaMixture` visited."""
     ax = axes_or_new(ax)
-    counts, bounds = np.array(sorted(model.elbo_by_k_.items())).T
+    counts, bounds = np.array(sorted(scores_by_k(model).items())).T
     ax.plot(counts, bounds - bounds.max(), "o-", color="0.25", markersize=4)
     ax.axvline(model.n_components_, color="0.6", linestyle="--", linewidth=1)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    name_axes(ax, "number of clusters", "bound less the best (nats)")
+    name_axes(
+        ax,
+        "number of clusters",
+        f"{'score' if model.dependence_ else 'bound'} less the best (nats)",
+    )
     return ax
 
 
 def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the objective after each pass of the last run."""
     ax = axes_or_new(ax)
-    trace = model.model_.trace
+    linked = getattr(model, "dependence_", 0) > 0
+    trace = model.model_.coupling.scores if linked else model.model_.trace
     ax.plot(np.arange(1, len(trace) + 1), trace - trace[-1], ".-", color="0.25")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     name_axes(ax, "pass", "objective less the last (nats)")

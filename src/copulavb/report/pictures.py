@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import matplotlib.style
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -17,6 +16,7 @@ from copulavb.arrays import Array
 from copulavb.geometry import telling_columns
 from copulavb.plots.canvas import some_rows
 from copulavb.plots.clusters import MOST_AS_DOTS, MOST_COLUMNS, MOST_POINTS
+from copulavb.plots.fitting import scores_by_k
 from copulavb.plots.positions import NORTHWARD
 from copulavb.wording import printable
 
@@ -143,12 +143,13 @@ def _positions(model: Any, X: pd.DataFrame, positions: Positions) -> list[Pictur
 
 def _fitting(model: Any) -> list[Picture]:
     pictures = []
-    if len(getattr(model, "elbo_by_k_", ())) > 1:
+    if len(scores := scores_by_k(model)) > 1:
         caption = "The bound for each number of clusters tried; higher is better."
-        if max(model.elbo_by_k_, key=model.elbo_by_k_.get) > model.n_components_:
+        if model.dependence_:
+            caption = "The score for each number of regions tried. One more must gain clearly."
+        elif max(scores, key=scores.__getitem__) > model.n_components_:
             caption += " Components that form one peak of density were joined, which gave fewer."
         pictures.append(_picture(partial(plots.plot_bound, model), caption, 2.8))
-    if np.isfinite(model.model_.trace).any():
-        caption = "The objective after each pass of the last run."
-        pictures.append(_picture(partial(plots.plot_convergence, model), caption, 2.8))
+    caption = "The objective after each pass of the last run."
+    pictures.append(_picture(partial(plots.plot_convergence, model), caption, 2.8))
     return pictures
