@@ -42,7 +42,7 @@ def segment(method: str, pixels: np.ndarray, positions: np.ndarray) -> np.ndarra
 
 
 def measure(method: str, side: int, noise: float) -> dict[str, object]:
-    segment(method, *image(60, noise)[:2])
+    segment(method, *image(120, noise)[:2])
     pixels, positions, truth = image(side, noise)
     wall, cpu = time.perf_counter(), time.process_time()
     labels = segment(method, pixels, positions)

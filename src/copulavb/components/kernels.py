@@ -5,14 +5,14 @@ Z is (D, block) and logits are (K + 1, block), the last being the background's. 
 `n` columns of a buffer are in use. A matrix per component is (D, D), or (D, 1) if diagonal.
 
 Distances and moments have two forms. The expanded form turns a block into its monomials
-[1, z, z z'], so that each is one matrix product. The centred form subtracts each mean first; it
+[1, z, z z'], so that each is one matrix product. The centred form works about each mean; it
 serves tight components, where monomials cancel, many columns, and rows with missing cells.
 
 The kernels share a file because Numba's cache does not notice edits to a callee elsewhere.
 """
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -21,13 +21,13 @@ from copulavb.arrays import Array
 from copulavb.compiling import kernel
 from copulavb.components.native import (
     LANES,
-    add_scaled,
+    fma,
     from_bits,
     load,
     prefetch,
+    repeated,
     store,
     to_bits,
-    zeros,
 )
 
 LOG_2 = math.log(2)
@@ -225,31 +225,40 @@ def _complete(Y: Array, n: int, precision: Array, r: Array, second: Array, log_d
 
 
 @kernel
+def _four_rows(A: Array, k: int, B: Array, j: int, depth: int, c: Any) -> Any:
+    """c + A[k : k + 4, :depth] @ B[:depth, j : j + LANES], with all four rows in registers.
+
+    BLAS would spend a third of its time repacking products this small. Past the end of A, its last
+    row is repeated.
+    """
+    last, (c0, c1, c2, c3) = len(A) - 1, c
+    k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
+    for f in range(depth):
+        b = load(B, f, j)
+        c0 = fma(repeated(A[np.uint64(k), f]), b, c0)
+        c1 = fma(repeated(A[np.uint64(k1), f]), b, c1)
+        c2 = fma(repeated(A[np.uint64(k2), f]), b, c2)
+        c3 = fma(repeated(A[np.uint64(k3), f]), b, c3)
+    return c0, c1, c2, c3
+
+
+@kernel
 def _multiply(
     A: Array, B: Array, C: Array, depth: int, width: int, adding: bool, lower: bool
 ) -> None:
-    """Set C to A[:, :depth] @ B[:depth, :width], or add that to it. Width is rounded up to LANES.
-
-    With `lower`, a sum is needed only in its lower triangle; otherwise it is A that is lower
-    triangular, and C may be B. BLAS would spend a third of its time repacking so small a product.
-    """
-    last = len(A) - 1
+    """Set C to A[:, :depth] @ B[:depth, :width], or add that; if `lower`, at least its triangle."""
+    last, zero = len(A) - 1, repeated(0.0)
     for j in range(0, width, LANES):
-        for k0 in range(last - last % 4, j - 1 if adding and lower else -1, -4):
-            k1, k2, k3 = min(k0 + 1, last), min(k0 + 2, last), min(k0 + 3, last)
-            c0 = c1 = c2 = c3 = zeros()
+        for k in range(j if lower else 0, last + 1, 4):
+            k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
+            c = zero, zero, zero, zero
             if adding:
-                c0, c1, c2, c3 = load(C, k0, j), load(C, k1, j), load(C, k2, j), load(C, k3, j)
-            for f in range(k3 + 1 if lower and not adding else depth):
-                b = load(B, f, j)
-                c0 = add_scaled(c0, A[np.uint64(k0), f], b)
-                c1 = add_scaled(c1, A[np.uint64(k1), f], b)
-                c2 = add_scaled(c2, A[np.uint64(k2), f], b)
-                c3 = add_scaled(c3, A[np.uint64(k3), f], b)
-            store(C, k0, j, c0)
-            store(C, k1, j, c1)
-            store(C, k2, j, c2)
-            store(C, k3, j, c3)
+                c = load(C, k, j), load(C, k1, j), load(C, k2, j), load(C, k3, j)
+            c = _four_rows(A, k, B, j, depth, c)
+            store(C, k, j, c[0])
+            store(C, k1, j, c[1])
+            store(C, k2, j, c[2])
+            store(C, k3, j, c[3])
 
 
 @kernel
@@ -262,17 +271,27 @@ def _add_products(A: Array, B: Array, C: Array, n: int, lower: bool, T: Array) -
 
 
 @kernel
-def _distances(Y: Array, n: int, whitener: Array, out: Array) -> None:
-    """|W y|^2 for each row of a centred block, which is overwritten."""
-    D, width = whitener.shape
-    if width > 1:
-        _multiply(whitener, Y, Y, D, n, _NO, _YES)
-    for i in range(n):
-        out[i] = 0.0
-    for d in range(D):
-        factor = whitener[d, 0] ** 2 if width == 1 else 1.0
-        for i in range(n):
-            out[i] += factor * Y[d, i] * Y[d, i]
+def _distances(Z: Array, n: int, W: Array, shift: Array, out: Array, row: int) -> None:
+    """out[row] = |W z + shift|^2, for a lower triangular or diagonal W. `shift` is padded."""
+    D, width = W.shape
+    for j in range(0, n, LANES):
+        total = repeated(0.0)
+        for d in range(0, D, 4 if width > 1 else 1):
+            if width == 1:
+                y = fma(repeated(W[d, 0]), load(Z, d, j), repeated(shift[d]))
+                total = fma(y, y, total)
+                continue
+            c = (
+                repeated(shift[d]),
+                repeated(shift[d + 1]),
+                repeated(shift[d + 2]),
+                repeated(shift[d + 3]),
+            )
+            c = _four_rows(W, d, Z, j, min(d + 4, D), c)
+            for e in range(4):
+                if d + e < D:
+                    total = fma(c[e], c[e], total)
+        store(out, row, j, total)
 
 
 @kernel
@@ -401,7 +420,7 @@ def sweep(
     F = F if expanded else 0
     block = 112 if F > 40 else 240  # not a power of two, whose strides would collide in cache
     student = df[0] < np.inf
-    Z, Y, P = np.empty((D, block)), np.zeros((D, block)), np.zeros((F, block))
+    Z, Y, P = np.zeros((D, block)), np.zeros((D, block)), np.zeros((F, block))
     R, U = np.empty((K + 1, block)), np.empty((K, block))
     padded = -(-K // LANES) * LANES
     coefficients, raw = np.empty((K, F)), np.zeros((F, padded))
@@ -412,6 +431,11 @@ def sweep(
     picked = np.empty(block, np.uint64)
     if expanded:
         _coefficients(means, precision, coefficients)
+    shifts = np.zeros((K + 1, D + 3))  # -W m, and last, 0 for rows that are centred already
+    for k in range(0 if expanded else K):
+        for d in range(D):
+            for e in range(width):
+                shifts[k, d] -= whitener[k, d, e] * means[k, d if width == 1 else e]
     if expanded and not student:  # so that the product gives the logits themselves
         for k in range(K):
             for f in range(F):
@@ -429,14 +453,15 @@ def sweep(
 
         for k in range(K):
             logit, distance = R[k], U[k]
-            if centred:
+            if missing:
                 for d in range(D):
                     mean = means[k, d]
                     for i in range(n):
                         Y[d, i] = Z[d, i] - mean
-                if missing:
-                    _complete(Y, n, precision[k], nothing, second[k], log_det)
-                _distances(Y, n, whitener[k], distance)
+                _complete(Y, n, precision[k], nothing, second[k], log_det)
+                _distances(Y, n, whitener[k], shifts[K], U, k)
+            elif centred:
+                _distances(Z, n, whitener[k], shifts[k], U, k)
             level, extra = offset[k], spread[k]
             if student:
                 _student(distance, n, extra, df[k], seen, logit, distance)

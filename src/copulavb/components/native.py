@@ -57,23 +57,26 @@ def store(_context: Any, A: Any, i: Any, j: Any, values: Any) -> Any:
 
 
 @_instruction
-def zeros(_context: Any) -> Any:
-    return _lanes(), lambda *_: _VECTOR([0.0] * LANES)
+def repeated(_context: Any, value: Any) -> Any:
+    """One float in every lane."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        index = ir.IntType(32)
+        first = builder.insert_element(_VECTOR(ir.Undefined), arguments[0], index(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(index, LANES)([0] * LANES))
+
+    return _lanes(types.float64), emit
 
 
 @_instruction
-def add_scaled(_context: Any, total: Any, factor: Any, values: Any) -> Any:
-    """total + factor * values, for a scalar factor."""
+def fma(_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, lane by lane."""
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        total, factor, values = arguments
-        index = ir.IntType(32)
-        first = builder.insert_element(_VECTOR(ir.Undefined), factor, index(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(index, LANES)([0] * LANES))
-        product = builder.fmul(factors, values, flags=["contract"])
-        return builder.fadd(total, product, flags=["contract"])
+        a, b, c = arguments
+        return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
 
-    return _lanes(_lanes, types.float64, _lanes), emit
+    return _lanes(_lanes, _lanes, _lanes), emit
 
 
 @_instruction

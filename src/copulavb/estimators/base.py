@@ -1,6 +1,5 @@
 """What the three estimators share: checks, fitted attributes and prediction."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -26,7 +25,7 @@ from copulavb.estimators.intervals import Intervals, intervals
 from copulavb.estimators.model import Model
 from copulavb.estimators.validation import as_rows, check_number, generator, is_dask
 from copulavb.inference.climbing import Stopping
-from copulavb.progress import report, verbosity
+from copulavb.progress import report, verbosity, warn
 
 
 class Mixture(DensityMixin, BaseEstimator):
@@ -125,7 +124,7 @@ class Mixture(DensityMixin, BaseEstimator):
     def _prepare(self, rows: Rows, rng: np.random.Generator) -> Table:
         table = self._table(rows, rng)
         for caution in table.cautions:
-            warnings.warn(caution, stacklevel=3)
+            warn(caution)
         return table
 
     def _table(self, rows: Rows, rng: np.random.Generator) -> Table:
@@ -158,20 +157,18 @@ class Mixture(DensityMixin, BaseEstimator):
 
     def _warn_of_faults(self) -> None:
         if not self.converged_ and self.tol > 0:
-            warnings.warn(
+            warn(
                 f"The fit was still improving after max_iter={self.max_iter} passes. Raise it.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         count = self.model_.states[0].summary.count
         if not is_dask(self.labels_):  # lazy labels are not computed for a warning's sake
             count = np.bincount(self.labels_, minlength=len(count))
         empty = np.flatnonzero(count < 0.5)
         if len(empty):
-            warnings.warn(
+            warn(
                 f"{'Components' if len(empty) > 1 else 'Component'} {', '.join(map(str, empty))} "
-                f"ended empty: the data support fewer than {len(count)} clusters.",
-                stacklevel=3,
+                f"ended empty: the data support fewer than {len(count)} clusters."
             )
 
     # Predicting

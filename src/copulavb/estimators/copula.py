@@ -1,6 +1,5 @@
 """Copula variational Bayes."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,6 +20,7 @@ from copulavb.estimators.neighbour_fitting import Options, fit_with_neighbours
 from copulavb.estimators.validation import as_rows, check_number, check_option, generator, is_dask
 from copulavb.inference.field_search import refuse_oversized_field
 from copulavb.inference.search import Settings, search
+from copulavb.progress import warn
 
 
 class CopulaMixture(BayesianMixture):
@@ -169,10 +169,7 @@ class CopulaMixture(BayesianMixture):
         if coords is None and graph is None and groups is None and self.neighbors == "auto":
             super().fit(X, sample_weight=sample_weight)
             if self.copula == "field" or self.dependence not in ("auto", 0):
-                warnings.warn(
-                    "No coords or graph were given, so the rows were treated as independent.",
-                    stacklevel=2,
-                )
+                warn("No coords or graph were given, so the rows were treated as independent.")
             return self
         with self._fitting():
             if sample_weight is not None:
@@ -205,10 +202,9 @@ class CopulaMixture(BayesianMixture):
                 start = model_of(table, two.best, two.branches)
             found = fit_with_neighbours(table, start, layout, options, settings, rng)
             if found is None:
-                warnings.warn(
+                warn(
                     "No dependence was found between the labels of neighbouring rows, so the rows "
-                    "were treated as independent.",
-                    stacklevel=3,
+                    "were treated as independent."
                 )
         self._publish(found[0] if found else replace(alone, coupling=Coupling()))
         self._label(table.rows)
@@ -283,10 +279,9 @@ class CopulaMixture(BayesianMixture):
     def _warn_of_faults(self) -> None:
         super()._warn_of_faults()
         if self.n_components == "auto" and self.n_components_ == self.max_components:
-            warnings.warn(
+            warn(
                 f"The search stopped at its limit of {self.max_components} clusters; there may be "
-                "more.",
-                stacklevel=3,
+                "more."
             )
 
     def _publish(self, model: Model) -> None:

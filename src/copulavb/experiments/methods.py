@@ -18,6 +18,7 @@ from copulavb.components.passes import logits
 from copulavb.estimators.copula import CopulaMixture
 from copulavb.estimators.em import EMMixture
 from copulavb.estimators.variational import VariationalMixture
+from copulavb.progress import warn
 
 STARTS = 10  # CVB searches, so the baselines keep the best of several starts
 
@@ -64,7 +65,7 @@ def fit(method: str, X: Array, n_components: int, seed: int, links: Mapping[str,
         model.fit(X, **(links if method in COPULAS else {}))
         seconds = time.perf_counter() - start
     for warning in caught:  # among many fits, advice has to say whom it is about
-        warnings.warn(f"In a fit by {method}: {warning.message}", warning.category, stacklevel=2)
+        warn(f"In a fit by {method}: {warning.message}", warning.category)
     if method == "kmeans":
         return Fitted(None, model[-1].labels_, model[-1].n_iter_, seconds)
     return Fitted(model, model.labels_, model.n_iter_, seconds)
