@@ -1,6 +1,7 @@
 """Accuracy on labelled tables, beside scikit-learn: python benchmarks/tables.py FOLDER
 
-FOLDER holds NAME.csv.gz files with a `label` column, and peers.csv, which gives each NAME's kind.
+FOLDER holds NAME.csv.gz files with a `label` column, and peers.csv, whose columns `dataset` and
+`kind` mark each NAME as "real" or "many".
 Every figure is a mean adjusted Rand index over the seeds, with default settings.
 """
 
