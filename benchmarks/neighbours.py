@@ -3,9 +3,9 @@
     python benchmarks/neighbours.py DATA [--parts real shapes regions harm] [--seeds 3]
 
 DATA holds `tables/` (see tables.py) and `neighbours/`, where NAME.csv.gz has the columns f0, f1,
-..., `label`, and x, y, z or t, or else a list of edges beside it in NAME.edges.csv.gz. Beside each figure stands that of scikit-learn's
-`GaussianMixture` on the same rows, and of our own fit without the neighbours where that is the
-question. The parts "regions" and "harm" draw their own data.
+..., `label`, and x, y, z or t, or else a list of edges beside it in NAME.edges.csv.gz. Beside each
+figure stands that of scikit-learn's `GaussianMixture` on the same rows, and of our own fit without
+the neighbours where that is the question. The parts "regions" and "harm" draw their own data.
 """
 
 import argparse
