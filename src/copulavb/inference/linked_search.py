@@ -23,6 +23,7 @@ from copulavb.components.posterior import Posterior
 from copulavb.components.summary import summary_of_labels
 from copulavb.inference.correlation import misfit
 from copulavb.inference.linked import Linked, PairFit, beliefs_of
+from copulavb.inference.optima import occupied
 from copulavb.inference.regions import Regions
 from copulavb.inference.search import Settings
 from copulavb.labels.pair import lam_of
@@ -81,7 +82,7 @@ class LinkedSearch:
         """The chosen fit and whether its score can be trusted, or None without dependence."""
         K, repeats = self.settings.K or self._choose_k(), round(REPEATS * self.settings.effort)
         survey = self._survey(K, repeats)
-        while not self.settings.K and (used := max(_occupied(survey.best.q), 2)) < survey.best.q.K:
+        while not self.settings.K and (used := max(occupied(survey.best.q), 2)) < survey.best.q.K:
             survey = self._survey(used, repeats)
         score = max(fit.score for fit in (survey.best, self.annealed) if fit is not None)
         if self.rho is None and score < self._score_alone(self.independent) + CLEAR:
@@ -195,8 +196,8 @@ class LinkedSearch:
             q = first_posterior(self.family, summary, self.settings.a0)
             fit = self._from(q, labels, self._strong(K), FIRST_ROUNDS)
             found.append(Candidate(fit.q, fit.beliefs.r.argmax(1), fit.score, self._gain(fit)))
-        fullest = max(_occupied(c.q) for c in found)
-        return [c for c in found if _occupied(c.q) == fullest]
+        fullest = max(occupied(c.q) for c in found)
+        return [c for c in found if occupied(c.q) == fullest]
 
     def _from(self, q: Posterior, labels: Array, target: float | None, rounds: int) -> PairFit:
         lam = self._strong(q.K) or STRONGEST_LAM
@@ -245,12 +246,8 @@ def _top(candidates: list[Candidate]) -> Candidate:
     return max(candidates, key=lambda c: c.score)
 
 
-def _occupied(q: Posterior) -> int:
-    return int((q.summary.count > 0.5).sum())
-
-
 def _merit(fit: PairFit) -> tuple[int, float]:
-    return _occupied(fit.q), fit.score
+    return occupied(fit.q), fit.score
 
 
 def _agreement(a: Array, b: Array, K: int) -> float:

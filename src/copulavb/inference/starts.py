@@ -1,5 +1,8 @@
 """Partitions to start from. They differ in kind, since ten of one kind fail in the same way."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.cluster.vq import vq
@@ -69,29 +72,41 @@ def linkage(Z: Array, weights: Array, K: int, rng: np.random.Generator) -> Array
     return vq(Z, _centroids(Z[few], weights[few], labels, K)[0], check_finite=False)[0]
 
 
+@dataclass(frozen=True)
+class _Space:
+    Z: Array
+    weights: Array
+
+    @cached_property
+    def principal(self) -> tuple[Array, Array]:
+        share = self.weights / self.weights.sum()
+        centred = self.Z - share @ self.Z
+        variances, axes = np.linalg.eigh((centred.T * share) @ centred)
+        # Whitening must not blow up axes that hold only rounding error.
+        return centred @ axes, np.maximum(variances, 1e-6 * variances[-1] + 1e-300)
+
+
 class Starts:
     """Partitions of a table's sample. Gross rows get label -1, so they cannot steer a start."""
 
     def __init__(self, table: Table, rng: np.random.Generator) -> None:
         self.rng = rng
         self.ordinary = ~table.gross if (~table.gross).sum() > 2 else np.ones(len(table.Z), bool)
-        self.Z, self.weights = table.Z[self.ordinary], table.sample.weights[self.ordinary]
-        self.coarse = table.noise > COARSE
-
-    def _principal(self, Z: Array) -> tuple[Array, Array]:
-        share = self.weights / self.weights.sum()
-        centred = Z - share @ Z
-        variances, axes = np.linalg.eigh((centred.T * share) @ centred)
-        # Whitening must not blow up axes that hold only rounding error.
-        return centred @ axes, np.maximum(variances, 1e-6 * variances[-1] + 1e-300)
+        Z, self.weights = table.Z[self.ordinary], table.sample.weights[self.ordinary]
+        self.every_column = _Space(Z, self.weights)
+        coarse = table.noise > COARSE
+        self.without_codes = (
+            self.every_column if coarse.all() else _Space(Z[:, ~coarse], self.weights)
+        )
 
     def partition(self, K: int, number: int) -> Array:
         """The partition of the `number`th kind. After each kind once, k-means takes over."""
         method, whitening = KINDS[number % len(KINDS)]
         # Every method cuts along a category's codes first, so half of the starts go without them.
-        Z = self.Z if number % 2 or self.coarse.all() else self.Z[:, ~self.coarse]
+        space = self.every_column if number % 2 else self.without_codes
+        Z = space.Z
         if whitening:
-            scores, variances = self._principal(Z)
+            scores, variances = space.principal
             Z = scores / variances ** (whitening / 2)
         cluster = linkage if method == "ward" and number < len(KINDS) and len(Z) > K else kmeans
         labels = np.full(len(self.ordinary), -1)
