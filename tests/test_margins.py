@@ -137,7 +137,7 @@ def test_categories_against_enumeration(K):
     shares = [c.shares for c in model.model_.labelling.margins.categories]
     codes = np.column_stack([pd.factorize(frame[c], sort=True)[0] for c in frame])
     for labels in map(np.array, product(range(K), repeat=8)):
-        total = 0.0
+        total = -float((alphas < 1e7).sum())  # a nat for each alpha that is learned
         for n, k in enumerate(labels):  # each row given those before it, by Polya's urn
             before = codes[:n][labels[:n] == k]
             total += np.log((1 + len(before)) / (K + n))

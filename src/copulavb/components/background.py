@@ -16,8 +16,8 @@ def stacks(weights: Array, D: int) -> Array:
     return (weights > 10 * usual) & (weights < 0.05 * weights.sum())
 
 
-def boxes_for(spread: Spread, blur: Array, gross: Array, stacked: Array) -> Array:
-    """(J, 2, D), given the gross rows and the stacked ones.
+def boxes_for(spread: Spread, blur: Array, gross: Array, stacked: Array, widths: Array) -> Array:
+    """(J, 2, D), given the gross rows, the stacked ones, and the variances of the latter's cells.
 
     The first box is around the ordinary rows. One that hugged a flat column would explain it
     better than any Gaussian, and swallow the table, so it reaches at least three standard
@@ -31,7 +31,7 @@ def boxes_for(spread: Spread, blur: Array, gross: Array, stacked: Array) -> Arra
         boxes.append([np.minimum(low, -reach), np.maximum(high, reach)])
     # A stack is as tight as a cluster can be. A box just as tight leaves a component nothing to
     # gain from it.
-    for row in stacked:
-        half = np.maximum(np.sqrt(blur), 1e-9 * np.abs(row))
+    for row, variances in zip(stacked, widths, strict=True):
+        half = np.maximum(np.sqrt(blur + variances), 1e-9 * np.abs(row))
         boxes.append([row - half, row + half])
     return np.array(boxes)[: len(boxes) if len(blur) else 0]

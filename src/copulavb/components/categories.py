@@ -8,8 +8,10 @@ from scipy.special import digamma, gammaln
 
 from copulavb.arrays import Array
 
-_ALPHA_STEPS = np.exp([0, -0.1, 0.1, -0.7, 0.7, -2.5, 2.5, -8, 12])[:, None]
-LEAST_ALPHA, MOST_ALPHA = 0.1, 1e7
+_ALPHA_STEPS = np.exp([0, -0.1, 0.1, -0.7, 0.7, -2.5, 2.5, np.inf])[:, None]
+LEAST_ALPHA, USUAL_ALPHA, MOST_ALPHA = 0.1, 5.0, 1e7
+# Nats for an alpha of its own. Without it, any split of the rows gains a little from each column.
+RELATED_COST = 1.0
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,13 @@ class Levels:
         prior = (alpha[..., self.category] * self.shares)[..., None, :]
         levels = (gammaln(prior + tallies) - gammaln(prior)).sum(-2)
         totals = gammaln(alpha[..., None, :] + self.totals(tallies)).sum(-2)
-        return self.totals(levels) - totals + len(tallies) * gammaln(alpha)
+        cost = RELATED_COST * (alpha < MOST_ALPHA)
+        return self.totals(levels) - totals + len(tallies) * gammaln(alpha) - cost
 
     def best_alpha(self, alpha: Array, tallies: Array) -> Array:
         """A step up the bound. An unrelated category drives its alpha up, and so drops out."""
-        options = (alpha * _ALPHA_STEPS).clip(LEAST_ALPHA, MOST_ALPHA)
+        options = np.where(alpha < MOST_ALPHA, alpha, USUAL_ALPHA) * _ALPHA_STEPS
+        options = options.clip(LEAST_ALPHA, MOST_ALPHA)
         return options[self.evidence(options, tallies).argmax(0), np.arange(len(alpha))]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.components.categories import USUAL_ALPHA
 from copulavb.components.conjugate import best_b0_and_scale, best_nu0
 from copulavb.components.family import Family, diagonal
 from copulavb.components.posterior import Posterior, Prior, data_scatter
@@ -19,7 +20,7 @@ def first_posterior(family: Family, summary: Summary, a0: float = 1.0) -> Poster
     """The posterior of a start, under a prior learned from that start."""
     within = family.pool(diagonal(summary.scatter)).sum(0)
     C = _floored(family, within / (family.pool_counts(summary.count).sum(0)[:, None] + 1e-300))
-    b0, alpha = 1e-3 * float(C.min(initial=1.0)), np.full(family.levels.count, 5.0)
+    b0, alpha = 1e-3 * float(C.min(initial=1.0)), np.full(family.levels.count, USUAL_ALPHA)
     prior = Prior(float(a0), b0, family.blocks[1] + 2.0, C, alpha)
     return learn_prior(Posterior(family, prior, summary))
 

@@ -19,6 +19,7 @@ from copulavb.inference.view import View
 LEVEL = 0.85  # a valley that stays above this share of the lower peak is none
 NOISE = 0.8  # as is one that is within so many standard errors of it
 SURE = 2.0  # the same, for whether there is any valley at all
+PLAIN = 3.0  # a valley of so many standard errors counts, however shallow
 CLEAR = 3.0  # a gap between means that is plain to see, over the sum of the two deviations
 SMOOTHING = 0.35  # of the rows' density, in deviations
 RIDGE = 0.01  # of each variance, or the thinnest direction would decide the line
@@ -107,8 +108,10 @@ def _level(count: Array, sizes: Array, deviations: Array, errors: float) -> floa
     widths = np.hypot(deviations, width)
     theirs = np.exp(-(((_PLACES[:, None] - [0, 1]) / widths) ** 2) / 2) @ (sizes / widths) + 1e-300
     least, top = min(LEVEL, (1 + (theirs / lower_peak(theirs)).min()) / 2), lower_peak(density)
-    noise = errors * np.sqrt((top + density) / np.sqrt(2))
-    return float(np.maximum(density / top / least, np.minimum((density + noise) / top, 1)).min())
+    noise = np.sqrt((top + density) / np.sqrt(2))
+    deep = np.maximum(density / top / least, np.minimum((density + errors * noise) / top, 1))
+    plain = (density + max(errors, PLAIN) * noise < top).any()
+    return 0.0 if plain else float(deep.min())
 
 
 def _gap(sizes: Array, deviations: Array) -> float:

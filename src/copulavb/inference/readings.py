@@ -163,7 +163,7 @@ class Readings:
         settings = replace(
             settings,
             max_K=min(max(FEWEST_PARTS, clusters + 2), settings.max_K),
-            covariance_types=(kind or settings.covariance_types[0],),
+            covariance_types=(kind or self._usual(first),),
             df=settings.df or np.inf,
         )
         table, weights = view.table, view.sample.weights
@@ -181,6 +181,12 @@ class Readings:
             seeds = [like.components]
         return self.answer(search.quickly(seeds, moves=kind != "diag"), like, blurred)
 
+    def _usual(self, first: Answer) -> str:
+        """Where shapes of their own do not pay, full components would find too few clusters."""
+        q = first.optima.q
+        shared = q.family.covariance_type if q.K > 1 and not self.settings.K else ""
+        return shared or self.settings.covariance_types[0]
+
     def as_one(self, first: Answer) -> Iterator[Answer]:
         """Through the maps that suit the table as a whole, if any column wants one."""
         if self.bends and (margins := self._bent(0 * first.labels)).cost > first.view.margins.cost:
@@ -189,7 +195,7 @@ class Readings:
     def others(self, first: Answer, mapped: list[Answer]) -> Iterator[Answer]:
         """With a resolution, and with other covariance types."""
         q, settings = first.optima.q, self.settings
-        plain = (settings.covariance_types[0], settings.df or np.inf)
+        plain = (self._usual(first), settings.df or np.inf)
         same = (q.family.covariance_type, q.family.df) == plain and max(
             FEWEST_PARTS, first.clusters.max() + 3
         ) >= q.K
@@ -252,7 +258,8 @@ class Readings:
     def _projected(self, ranks: bool) -> Margins:
         K = self.settings.K
         # A cluster needs about five rows for each direction in which it has a shape.
-        most = min(2 * K + 4, max(K, len(self.small.X) // (5 * K)), WIDE) if K else DIRECTIONS
+        rows = len(self.small.X)
+        most = min(2 * K + 4, max(K, rows // (5 * K)), WIDE) if K else min(rows // 10, DIRECTIONS)
         return self.choices.projected(self.small, max(most, 2), ranks)
 
 

@@ -76,8 +76,13 @@ class Search:
             self.move(optima)
             K, family = optima.q.K, optima.q.family
             if (near := max(K, 2)) <= min(self.settings.max_K, FEW):
+                # In many columns, a second cluster may pay for its mean but not for a shape.
+                other = replace(family, covariance_type=self.settings.covariance_types[-1])
                 for number in range(round(len(KINDS) * self.settings.effort)):
-                    self._start(optima, min(near + number % 2, self.settings.max_K), number, family)
+                    count = min(near + number % 2, self.settings.max_K)
+                    self._start(optima, count, number, family)
+                    if K <= 2:
+                        self._start(optima, count, number, other)
             if optima.q.K == before.K:
                 break
         return optima

@@ -126,6 +126,7 @@ def view_of(table: Table, margins: Margins, blur: Array | None = None) -> View:
         extremes = np.nan_to_num([table.census.low, table.census.high])
         has_gross |= bool(spread.beyond(margins.cells(extremes)).any())
     blur = np.maximum(spread.finest**2, _rounding(margins) + 1e-30) if blur is None else blur
-    boxes = boxes_for(spread, blur, Z[beyond], Z[stacked])
+    widths = 0 * Z[stacked] if margins.plain else encoded[stacked, D : 2 * D]
+    boxes = boxes_for(spread, blur, Z[beyond], Z[stacked], widths)
     Z = Z if margins.plain else np.hstack([Z, encoded[:, D:]])
     return View(table, margins, sample, frozen(Z), beyond | stacked, has_gross, blur, boxes)
