@@ -47,6 +47,7 @@ SAME = {
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "old mac": CLEAN.replace("\n", "\r"),
     "padding": CLEAN.replace(",", " , "),
+    "space after commas": CLEAN.replace(",", ", "),
     "title": "Survey of 2024, north,,,\n,,,\n" + CLEAN,
     "comments": "# exported 2024-01-01\n# rows: 6\n" + CLEAN,
     "settings above": "Operator,Ann\nTemperature,21.5\n\n" + CLEAN,

@@ -208,6 +208,20 @@ def test_other_currencies(read, form):
     assert_clean(read(TABLE.map(form.format).to_csv(index=False)))
 
 
+@pytest.mark.parametrize("header", [False, True])
+@pytest.mark.parametrize("separator", "\t;|")
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "\xa0,"])
+def test_prices_do_not_hide_the_separator(read, marks, separator, header):
+    prices = (100 * TABLE + 1000.5).round(1)
+    cells = prices.map(lambda x: f"{x:,} €".translate(str.maketrans(",.", marks)))
+    content = cells.to_csv(sep=separator, index=False, header=header)
+    assert_array_equal(read(content, "t.txt").X, prices)
+
+
+def test_decimal_commas_between_spaces(read):
+    assert_clean(read(TABLE.to_csv(sep=" ", decimal=",", index=False), "t.txt"))
+
+
 def test_whole_number_measurements_are_kept(read):
     draw = np.random.default_rng(1)
     names = "uric_acid", "lipid", "Fluid", "copy number", "glycemic index", "Time", "amount paid"

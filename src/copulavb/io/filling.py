@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from copulavb.io.text import records
+from copulavb.io.text import lines_of, open_text, rows_of
 
 
 def filled_cells(cells: pa.Array, new: Mapping[int, str]) -> pa.Array:
@@ -35,7 +36,7 @@ def filled_text(
     cell = re.compile(rf'("[^"]*(?:""[^"]*)*"|[^{mark}]*){mark}')
     waiting = iter(new)
     row, cells = next(waiting, (0, {}))
-    for number, record in records(path, encoding, separator):
+    for number, record in _records(path, encoding, separator):
         if number == row:
             body = record.removesuffix("\n").removesuffix("\r")
             parts = cell.findall(body + separator)
@@ -46,3 +47,18 @@ def filled_text(
             record = separator.join(parts) + record[len(body) :]
             row, cells = next(waiting, (0, {}))
         yield record
+
+
+def _records(path: Path, encoding: str, separator: str) -> Iterator[tuple[int, str]]:
+    """Yield each row's number and its text as written, with the line's end."""
+    lines: list[str] = []
+
+    def noted(text: IO[str]) -> Iterator[str]:
+        for line in lines_of(text):
+            lines.append(line)
+            yield line
+
+    with open_text(path, encoding) as text:
+        for number, _ in rows_of(noted(text), separator):
+            yield number, "".join(lines)
+            lines.clear()

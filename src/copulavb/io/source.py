@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from copulavb.arrays import Array
 
@@ -33,13 +31,6 @@ class Block(NamedTuple):
     def only(self, kept: Array) -> "Block":
         cells = self.cells if kept.all() else [column.filter(kept) for column in self.cells]
         return Block(cells, self.rows[kept], self.short)
-
-    def without_empty_rows(self) -> "Block":
-        filled = np.zeros(len(self.rows), bool)
-        for cells in self.cells:
-            if not filled.all():
-                filled |= pc.binary_length(pc.utf8_trim_whitespace(cells)).to_numpy() > 0
-        return self.only(filled)
 
 
 class Source(NamedTuple):

@@ -15,6 +15,7 @@ import chardet
 import clevercsv
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from copulavb.io.header import find_layout
@@ -23,6 +24,11 @@ from copulavb.io.source import Block, ReadOptions, Source, block_rows, numbered_
 MAX_LINE = 1 << 24  # characters, and so also the most in one cell
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "cp932", "gbk", "cp949"]
 _ENDINGS = "Other formats need their ending: .xlsx, .parquet, .npy, .h5ad, .fcs, .png, .tif or .gz."
+_CELL_TEXT = re.compile(
+    r'(\b\d+,\d+(?= -?\d+,)|(?<=[\d"] )-?\d+,\d+(?!\S)'  # decimal commas between spaces
+    r'|(?<![\da-z" ]) | (?![-\d."])| (?=\d{3},)'  # the spaces of "USD 5", "5 €" and "1 004,5"
+    r'|[^,;\t|"\r\n ])+'
+)
 
 # The csv module's limit on a cell is shared by the whole process. A second instance has its own.
 _spec: Any = find_spec("_csv")
@@ -34,8 +40,8 @@ def read_text(path: Path, options: ReadOptions) -> Source:
     encoding = options.encoding or _detect_encoding(path)
     separator = options.separator or _detect_separator(path, encoding)
     head, size = {}, 0
-    with _open(path, encoding) as text:
-        for number, cells in _rows(_lines(text), separator):
+    with open_text(path, encoding) as text:
+        for number, cells in rows_of(lines_of(text), separator):
             if number >= (options.header or 0) and any(map(str.strip, cells)):
                 head[number], size = cells, size + sum(map(len, cells)) + len(cells)
             if len(head) == 400 or (len(head) > 20 and size > 1_000_000):
@@ -47,38 +53,23 @@ def read_text(path: Path, options: ReadOptions) -> Source:
     def blocks() -> Iterator[Block]:
         # The first block is short, since it is read with more care than the others.
         start, rows, width = first, min(block_rows(len(names)), 5000), len(names)
-        with _open(path, encoding) as text:
-            list(islice(_rows(_lines(text), separator), first - 1))
+        with open_text(path, encoding) as text:
+            list(islice(rows_of(lines_of(text), separator), first - 1))
             while chunk := text.read(min(rows * size // len(head), 4 * MAX_LINE)):
-                chunk += next(_lines(text), "")
+                chunk += next(lines_of(text), "")
                 block = _regular_block(chunk, separator, width, start)
                 block = block or _ragged_block(chunk, text, separator, width, start)
                 start, rows = start + len(block.rows), block_rows(width)
-                yield block.without_empty_rows()
+                yield _without_empty_rows(block)
 
     # Semicolons are the separator of countries where "1.234" is over a thousand.
-    return Source(
-        names, blocks, notes, "" if separator == ";" else ".", dialect=(encoding, separator)
-    )
-
-
-def records(path: Path, encoding: str, separator: str) -> Iterator[tuple[int, str]]:
-    """Yield each row's number and its text as written, with the line's end."""
-    lines: list[str] = []
-
-    def noted(text: IO[str]) -> Iterator[str]:
-        for line in _lines(text):
-            lines.append(line)
-            yield line
-
-    with _open(path, encoding) as text:
-        for number, _ in _rows(noted(text), separator):
-            yield number, "".join(lines)
-            lines.clear()
+    usual_mark = "" if separator == ";" else "."
+    return Source(names, blocks, notes, usual_mark, dialect=(encoding, separator))
 
 
 @contextmanager
-def _open(path: Path, encoding: str | None = None, errors: str = "strict") -> Iterator[Any]:
+def open_text(path: Path, encoding: str | None, errors: str = "strict") -> Iterator[Any]:
+    """Open the file as text, or as bytes if there is no `encoding`."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield io.TextIOWrapper(file, encoding, errors, newline="") if encoding else file
@@ -94,7 +85,7 @@ def _open(path: Path, encoding: str | None = None, errors: str = "strict") -> It
 def _detect_encoding(path: Path) -> str:
     # Numbers and repeats would drown the few letters that tell, so chardet gets each word once.
     # They are joined up, since it takes a lone accented letter for a Russian word.
-    with _open(path) as file:
+    with open_text(path, None) as file:
         lines = [line for line in file.read(1 << 23).splitlines() if not line.isascii()]
     sample = b"_".join(dict.fromkeys(re.split(rb"[\d\s,;.]+", b" ".join(lines[:2000]))))
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
@@ -104,22 +95,25 @@ def _detect_encoding(path: Path) -> str:
 
 
 def _detect_separator(path: Path, encoding: str) -> str:
-    with _open(path, encoding, "replace") as text:
-        sample = text.read(20_000).replace("\0", "")
+    # CleverCSV holds each cell of a type that it does not know, such as a price, against the
+    # separator. So it gets the lines with a plain number in place of the cells' text.
+    with open_text(path, encoding, "replace") as text:
+        sample = _CELL_TEXT.sub("1", text.read(20_000))
     dialect = clevercsv.Sniffer().sniff(sample, ",;\t|" + " " * (".csv" not in path.name.lower()))
     if dialect is None:
         raise ValueError("It is not clear what parts the cells. Give --separator.")
     return dialect.delimiter or "\x1f"  # "" means one column, and a parser needs some character
 
 
-def _lines(text: IO[str]) -> Iterator[str]:
+def lines_of(text: IO[str]) -> Iterator[str]:
     while line := text.readline(MAX_LINE):
         if len(line) == MAX_LINE:
             raise ValueError(f"A line is longer than the limit of {MAX_LINE:,} characters.")
         yield line
 
 
-def _rows(lines: Iterator[str], separator: str, number: int = 1) -> Iterator[tuple[int, list[str]]]:
+def rows_of(lines: Iterator[str], separator: str, number: int = 1) -> Iterator[tuple[int, Any]]:
+    """Yield each row's number and its cells."""
     aligned = separator == " "  # columns lined up with runs of spaces
     try:
         for cells in _csv.reader(lines, delimiter=separator, skipinitialspace=aligned, strict=True):
@@ -151,7 +145,7 @@ def _regular_block(chunk: str, separator: str, width: int, start: int) -> Block 
 def _ragged_block(chunk: str, rest: IO[str], separator: str, width: int, start: int) -> Block:
     """Parse any lines. A quoted cell that is open at the end of `chunk` goes on in `rest`."""
     lines, rows, short = io.StringIO(chunk, newline=""), [], []
-    for number, cells in _rows(chain(lines, _lines(rest)), separator, start):
+    for number, cells in rows_of(chain(lines, lines_of(rest)), separator, start):
         if any(map(str.strip, cells[width:])):
             raise ValueError(
                 f"Row {number} has {len(cells)} cells, but the table has {width}. Put quotes "
@@ -163,3 +157,11 @@ def _ragged_block(chunk: str, rest: IO[str], separator: str, width: int, start: 
             break
     columns = [pa.array(cells, "string") for cells in zip(*rows, strict=True)]
     return Block(columns, start + np.arange(len(rows)), short)
+
+
+def _without_empty_rows(block: Block) -> Block:
+    filled = np.zeros(len(block.rows), bool)
+    for cells in block.cells:
+        if not filled.all():
+            filled |= pc.binary_length(pc.utf8_trim_whitespace(cells)).to_numpy() > 0
+    return block.only(filled)
