@@ -14,6 +14,7 @@ from copulavb.data.census import column_name
 from copulavb.data.frames import Vocabulary, as_blocks, as_numbers, levels_of, with_plain_levels
 from copulavb.data.rows import Rows
 from copulavb.data.scaling import unscaled
+from copulavb.data.sparse_frame import SparseFrame
 from copulavb.margins.choosing import most_levels
 from copulavb.margins.encoding import Margins
 from copulavb.progress import warn
@@ -31,7 +32,9 @@ def as_table(estimator: Any, X: Any, *, reset: bool) -> Any:
     if hasattr(X, "to_pandas") and hasattr(X, "schema"):  # Arrow's or polars'
         X = X.to_pandas(split_blocks=True)
     header = X
-    if is_dask(X):
+    if isinstance(X, SparseFrame):
+        header, X = X.iloc[:1], X.matrix
+    elif is_dask(X):
         if X.ndim != 2:
             raise ValueError(f"X must have rows and columns, but it has {X.ndim} dimensions.")
         header = X._meta if hasattr(X, "columns") else np.empty((1, X.shape[1]))
