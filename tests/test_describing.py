@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from copulavb import describe
+from copulavb import CopulaMixture, describe
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(300) % 3
@@ -66,3 +66,10 @@ def test_sparse_constant_and_empty_columns():
 def test_labels_of_the_wrong_length():
     with pytest.raises(ValueError, match="the frame has 300 rows"):
         describe(FRAME, LABELS[1:])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_categories_alone_have_no_spherical_variance():
+    answers = pd.DataFrame(np.random.default_rng(0).choice(["yes", "no"], (60, 3)))
+    model = CopulaMixture(2, covariance_type="spherical", random_state=0).fit(answers)
+    assert np.isnan(model.covariances_).all()

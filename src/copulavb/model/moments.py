@@ -98,5 +98,7 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
             np.maximum(second / count - shift**2, np.where(constant, CONSTANT_VARIANCE, 1e-14))
             * scale**2
         )
-        values = np.nanmean(values[:, ~constant], axis=1) if kind == "spherical" else values
+        if kind == "spherical":
+            varying = ~constant & ~np.isnan(scale)
+            values = values[:, varying].mean(1) if varying.any() else np.full(len(values), np.nan)
     return Moments(mixture.by_cluster(q.weights), means, values, kind, True)
