@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 import copulavb
 from copulavb.arrays import Array
-from copulavb.io.typed import loaded, measurements
+from copulavb.io.annotated import loaded, measurements
 
 _SLIDE = re.compile(r"(?i)(library|slide|section|slice|sample|batch|dataset)([ _.]?(id|key|name))?")
 

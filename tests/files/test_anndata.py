@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import radius_neighbors_graph
 
 from copulavb import CopulaMixture, plots, tl
+from copulavb.estimators import inputs
 
 ROW, COLUMN = np.divmod(np.arange(400), 20)
 TRUTH = (COLUMN >= 10).astype(int)
@@ -159,6 +160,26 @@ def test_command_reads_h5ad(run):
     result = pd.read_csv("out/clusters.csv")
     assert result["obs_names"].tolist() == adata.obs_names.tolist()
     assert adjusted_rand_score(TRUTH, result["cluster"]) == 1
+
+
+def test_the_command_keeps_a_matrix_of_genes_sparse(run, monkeypatch):
+    rates = 0.1 + 2 * (np.arange(300) // 40 == TRUTH[:, None])
+    adata = placed()
+    counts = sparse.csr_matrix(np.random.default_rng(0).poisson(rates))
+    genes = pd.DataFrame(index=[f"g{j}" for j in range(300)])
+    adata = anndata.AnnData(counts, adata.obs, genes, obsm=dict(adata.obsm))
+    adata.write_h5ad("a.h5ad")
+    adata[:, ::-1].write_h5ad("reversed.h5ad")
+    given, as_blocks = [], inputs.as_blocks
+    monkeypatch.setattr(inputs, "as_blocks", lambda X, v: given.append(X) or as_blocks(X, v))
+    assert "299 columns" in run("fit a.h5ad -k 2 --ignore g7 --out out").stdout
+    result = pd.read_csv("out/clusters.csv")
+    assert sparse.issparse(given[0]) and "g0" not in result
+    assert adjusted_rand_score(TRUTH, result["cluster"]) == 1
+    run("predict out reversed.h5ad --out again.csv")
+    assert pd.read_csv("again.csv")["cluster"].equals(result["cluster"])
+    assert "zeros" in run("impute out a.h5ad", status=1).stderr
+    assert "no categories" in run("fit a.h5ad --categories g1", status=1).stderr
 
 
 def test_damaged_sparse_matrix_is_refused(run):

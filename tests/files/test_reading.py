@@ -150,7 +150,7 @@ def test_workbook(read):
         (CLEAN.replace("Cala,40", '"Cala,40'), "Row 4 has a quotation mark"),
         ("a;b\n1,250;7\n2,500;9\n4,125;3\n", "'1,250'.*--decimal"),
         ("a;b\n1.250;7\n2.500;9\n4.125;3\n", "'1.250'.*--decimal"),
-        ("depth\n1,5\n2,25\n7,5\n", "one name, 'depth'.*--separator"),
+        ("depth\n1,5\n2,25\n7,5\n", "Row 1 has 1 name.*--separator"),
         ("0,1,2,3\n4,1,1,2\n2,5,1,3\n1,4,2,2\n", "--header 1.*--header 0"),
         ("a,b\nx,y\nz,w\n", r"No numeric column.*a, b \(text\)"),
         (HEADER, "no rows"),

@@ -42,6 +42,7 @@ def notes(inputs):
         "x,lost,lost,lost",
         "blank,neg,pos,neg",
         "x,***,***,****",
+        "blank,OVER,1.#INF,INVALID",
         "s99,pending,lost,broken",
     ],
 )
@@ -70,6 +71,11 @@ FOOTERS = {
     "range": line("Spannweite", TABLE.max() - TABLE.min()),
     "plus or minus": "Mean ± SD,14.4 ± 4.3,54.3 ± 4.1,9.2 ± 4.2\n",
     "describe": TABLE.describe().to_csv(header=False),
+    "rounded": line("Avg", TABLE.mean(), 0),
+    "unknown statistics": line("Mean", TABLE.mean()) + line("Skewness", TABLE.skew()),
+    "by group": "".join(line(f"Mean (arm {k})", TABLE[k == Y].mean()) for k in (0, 1)),
+    "under a title": "\nStatistics\n,a,b,c\n" + line("Mean", TABLE.mean()),
+    "settings": "\nEnd time:,2024-01-02 10:00\nExported by,Ann\n",
     "one column only": f",,{TABLE.b.sum():.2f},\n",
     "with a note": line("Ø", TABLE.mean())
     + line("CV %", 100 * TABLE.std() / TABLE.mean())
@@ -107,6 +113,13 @@ def test_no_row_of_a_plain_table_is_lost(read, seed):
         assert_array_equal(read(table.to_csv(index=False, float_format="%g")).table.values, table)
 
 
+@pytest.mark.parametrize("last", ["Average", "average service, but quick", "Total Eclipse 2"])
+def test_words_of_statistics_in_the_data_are_data(read, last):
+    words = ["Good", "Average", "very good", "no, thanks", "A-Team", "Up 2", "so so so"]
+    remarks = [*np.resize(words, 57), last, "Poor", "Fine"]
+    assert_clean(read(NAMED.assign(name=remarks).to_csv(index=False)))
+
+
 def test_totals_among_the_rows_are_pointed_out(read):
     assert "'Subtotal'" in notes(read(f"{HEADER}\n{BODY}{line('Subtotal', TABLE.sum())}{BODY}"))
 
@@ -132,6 +145,7 @@ def test_numbers_that_may_be_names_are_asked_about(read, names):
         + ",".join(f'"{{""ImportId"":""{n}""}}"' for n in NAMED),
         ",Response,Response,Response",
         "unit,ppm,ppm,ppm",
+        "Ticker,AAPL,AAPL,AAPL\nDate,,,",
     ],
 )
 def test_more_header_rows(read, more):
@@ -194,6 +208,33 @@ def test_ticked_boxes_are_not_decimals(read, style, answers):
     assert inputs.choice.left_out == {"text": ["Q7"]}
 
 
+@pytest.mark.parametrize("answers", [["1,2", "1,3", "2,4"], ["1", "2", "1,2"]])
+def test_other_columns_show_that_boxes_were_ticked(read, answers):
+    table = TABLE.assign(Q7=np.resize(answers, 60))
+    assert_clean(read(table.to_csv(index=False)))
+
+
+def test_boxes_or_decimals_are_asked_about(read):
+    with pytest.raises(ValueError, match=r"'Q7'.*ticked boxes.*--decimal"):
+        read("age\tQ7\n31\t1\n58\t1,2\n44\t2\n27\t2\n")
+    assert read("age\tt\n31\t21\n58\t19,2\n44\t23,5\n").X["t"].tolist() == [21, 19.2, 23.5]
+
+
+def test_money_is_not_taken_to_have_three_decimals(read):
+    with pytest.raises(ValueError, match="--decimal"):
+        read("price\tqty\n2.854 €\t4\n18.982 €\t1\n13.731 €\t9\n")
+
+
+def test_one_column_settles_the_thousands_of_another(read):
+    X = read("a\tb\n" + "".join(f"17,{n}\t{3 * n:,}\n" for n in (101, 250, 307, 410, 999, 640))).X
+    assert X.iloc[0].tolist() == [17101, 303]
+
+
+def test_the_accounting_format(read):
+    cells = " $4.50 ", " $(2.25)", " $-   ", " $7.00 ", " $1.75 "
+    assert read("\n".join(["net", *cells])).X["net"].tolist() == [4.5, -2.25, 0, 7, 1.75]
+
+
 @pytest.mark.parametrize("grades", [[1, 1.5, 2, 2.5, 3, 4.5, 5], [1, 1.3, 1.7, 2, 2.3, 3, 3.3]])
 def test_grades_are_not_ticked_boxes(read, grades):
     values = np.random.default_rng(0).choice(grades, 60)
@@ -225,6 +266,7 @@ def test_decimal_commas_between_spaces(read):
 def test_whole_number_measurements_are_kept(read):
     draw = np.random.default_rng(1)
     names = "uric_acid", "lipid", "Fluid", "copy number", "glycemic index", "Time", "amount paid"
+    names += ("lines of code",)
     extra = {name: draw.choice(np.arange(100, 900), 60, replace=False) for name in names}
     extra |= {name: draw.integers(1100, 2100, 60) for name in ("income per year", "kWh/year")}
     extra |= {"kcal": draw.integers(1960, 2040, 60), "age": np.sort(draw.integers(20, 70, 60))}
@@ -247,6 +289,11 @@ def test_counters_and_codes_are_left_out(read):
         "period": days.strftime("%Y%m"),
         "created": draw.integers(1_600_000_000, 1_700_000_000, 60),
         "well": [f"{i % 4 + 1}E{i % 8 + 1}" for i in range(60)],
+        "spot": [f"{i % 3 + 1}E{i % 8 + 1}" if i % 7 else "NA" for i in range(60)],
+        "Slice": np.arange(60) // 10 + 1,
+        "Subject": draw.integers(1, 12, 60),
+        "SKU": draw.integers(10**5, 10**6, 60),
+        "Date": draw.uniform(45_000, 45_300, 60),
         "lot": [f"Lot {n}" for n in draw.integers(99, size=60)],
     }
     inputs = read(TABLE.assign(**extra).to_csv(index=False))
@@ -276,6 +323,24 @@ def test_merged_names_head_their_columns(read):
     assert_clean(read(workbook(rows, ["A1:B1"])), ["x mean", "x sd", "y mean"])
 
 
+def test_three_header_levels_in_a_workbook(read):
+    levels = [("x", "left", "mean"), ("x", "left", "sd"), ("y", "right", "mean")]
+    TABLE.set_axis(pd.MultiIndex.from_tuples(levels), axis=1).to_excel("t.xlsx")
+    assert_clean(read(Path("t.xlsx")), map(" ".join, levels))
+
+
+def test_statistics_beside_a_sheet_s_table(read):
+    rows = [[*"abc"], *TABLE.to_numpy().tolist()]
+    rows[2] += [None, "Mean", 14.2]
+    rows[3] += [None, "SD", 4.1]
+    assert_clean(read(workbook(rows)))
+
+
+def test_a_sheet_s_numbers_are_never_thousands(read):
+    values = [120, 1.235, 450, 9.761, 87, 2.508, 300]
+    assert read(workbook([["a"], *zip(values)])).X["a"].tolist() == values
+
+
 def test_formulas_with_no_stored_value_are_not_gaps(read, run):
     rows = [[*"abc"], *TABLE.to_numpy().tolist()]
     rows[4][1] = "=A5*2"
@@ -288,7 +353,9 @@ def test_a_named_index_is_no_measurement(read):
     assert read(Path("t.parquet")).choice.left_out == {"the index": ["shop"]}
 
 
-@pytest.mark.parametrize("kind", ["string_view", "vectors", "fixed vectors", "parts", "partitions"])
+@pytest.mark.parametrize(
+    "kind", ["string_view", "vectors", "fixed vectors", "tensors", "parts", "partitions"]
+)
 def test_parquet(read, run, kind):
     path, names = Path("t.parquet"), "abc"
     if kind == "string_view":
@@ -300,13 +367,17 @@ def test_parquet(read, run, kind):
         )
         pq.write_table(pa.table({"name": NAMED.name, "e": vectors}), path)
         names = ["e_0", "e_1", "e_2"]
+    elif kind == "tensors":
+        tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(TABLE.to_numpy().copy())
+        pq.write_table(pa.table({"e": tensors}), path)
+        names = ["e_0", "e_1", "e_2"]
     elif kind == "parts":
         path.mkdir()
         (path / "_SUCCESS").touch()
         for i in range(12):
             TABLE[5 * i : 5 * i + 5].to_parquet(path / f"part.{i}.parquet", index=False)
     else:
-        TABLE.assign(site=np.repeat(["east", "west"], 30)).to_parquet(path, partition_cols=["site"])
+        TABLE.assign(site=np.repeat([3, 40], 30)).to_parquet(path, partition_cols=["site"])
     assert_clean(read(path), names)
     run("fit", path, "-k 2 --method vb --out out")
     assert_array_equal(pd.read_csv("out/clusters.csv")[[*names]], TABLE)

@@ -41,6 +41,8 @@ def run(
     model, counts = copulavb.load(saved), Counter[str]()
     with ExitStack() as stack, progress(live=out is not None):
         table = stack.enter_context(open_with_notes(path, reading))
+        if table.source.sparse:
+            raise ValueError("impute fills empty cells, but those of a sparse matrix are zeros.")
         inputs = inputs_for(model, table, Roles(columns), [], [])
         check_units(model, inputs.X.set_axis(model_names(model), axis=1))
         stack.enter_context(blockwise())

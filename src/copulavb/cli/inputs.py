@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from copulavb.cli.terminal import show_notes
+from copulavb.data.sparse_frame import SparseFrame
 from copulavb.io import neighbours
 from copulavb.io.categories import level_key, read_categories
 from copulavb.io.columns import Choice, choose_columns, find_columns, named_columns
 from copulavb.io.scan import Column
-from copulavb.io.source import ReadOptions, block_rows
+from copulavb.io.source import WIDE, ReadOptions, block_rows
 from copulavb.io.table import TableFile, open_table
 from copulavb.wording import counted, listed, quoted
 
@@ -37,7 +38,7 @@ class Roles(NamedTuple):
 class Inputs(NamedTuple):
     table: TableFile
     choice: Choice
-    X: pd.DataFrame  # the columns used, under their names; the numbers are a view of a memory map
+    X: pd.DataFrame  # the columns used, under their names; a view of a memory map, or a SparseFrame
     keywords: dict[str, Any]  # those of coords, graph, groups, known and sample_weight given
     coords: list[Column]
     groups: list[Column]  # none or one
@@ -138,7 +139,11 @@ def read_inputs(
     categories = read_categories(table, choice.categories, levels)
     by_name = {c.name: cells for c, cells in zip(choice.categories, categories, strict=True)}
     measured = [column for column in choice.used if column.name not in by_name]
-    X = pd.DataFrame(table.numbers(measured), columns=[c.name for c in measured], copy=False)
+    names = pd.Index([column.name for column in measured])
+    if table.source.sparse and len(measured) > WIDE and not categories:
+        X: Any = SparseFrame(table.values[:, [column.position for column in measured]], names)
+    else:
+        X = pd.DataFrame(table.numbers(measured), columns=names, copy=False)
     for j, column in enumerate(choice.used):
         if column.name in by_name:
             X.insert(j, column.name, by_name[column.name])

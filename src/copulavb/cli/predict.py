@@ -4,6 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import copulavb
 from copulavb.cli.inputs import Roles, describe, one_column, open_with_notes
 from copulavb.cli.results import Assigner, adjusted_rows, assign, blockwise, check_units
@@ -37,7 +39,7 @@ def run(
             kind, name = "numbers" if inputs.dated else "dates", quoted(coords[0].name)
             raise ValueError(f"Column {name} must hold {kind}, as it did in the fit.")
         reading_lines = describe(inputs)
-        inputs.X.columns = model_names(model)
+        inputs.X.columns = pd.Index(model_names(model))
         check_units(model, inputs.X)
         stack.enter_context(blockwise())
         linked = model.predict_proba(inputs.X, **inputs.keywords) if inputs.keywords else None

@@ -63,7 +63,9 @@ def adjusted_rows(model: Any, inputs: Inputs) -> pd.DataFrame | None:
     given = {
         name: inputs.keywords[name] for name in ("coords", "groups") if name in inputs.keywords
     }
-    return model.adjusted(inputs.X, **given) if given and model.adjustments_ else None
+    if not given or not model.adjustments_:
+        return None
+    return pd.DataFrame(model.adjusted(inputs.X, **given), columns=inputs.X.columns, copy=False)
 
 
 @contextmanager

@@ -41,6 +41,8 @@ def read_aside(
     some = table._replace(source=table.source._replace(blocks=lambda: iter(blocks)))
 
     aside = {c.name: table.values[rows, c.position] for c in measured}
+    if table.source.sparse:
+        aside = {name: cells.toarray().ravel() for name, cells in aside.items()}
     names = []
     for column, cells in zip(others, read_categories(some, others, {}, quiet=True), strict=True):
         levels, reason = cells.categories, reasons[column.position]

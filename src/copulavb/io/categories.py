@@ -43,6 +43,8 @@ def read_categories(
     quiet: bool = False,
 ) -> list[pd.Categorical]:
     """Read these columns in one pass. `fitted` has a model's own levels, by position."""
+    if wrong := [quoted(c.name) for c in columns if c.position >= len(table.source.header)]:
+        raise ValueError(f"A sparse matrix holds no categories, but {listed(wrong)} is in one.")
     missing, blocks = table.options.missing, table.source.blocks() if columns else ()
     parts = [[as_text(b.cells[c.position]).dictionary_encode() for c in columns] for b in blocks]
     read, remedies = [], defaultdict(list)

@@ -17,22 +17,22 @@ MISSING = frozenset(
 )
 DOUBTFUL = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")  # a different number under each mark
 # Typeset and full-width signs, and the spaces and the apostrophe that part thousands.
-_PLAIN = str.maketrans("\u2212\uff0d\uff0e\xa0\u202f\u2009\u2019", "--.   '")
+_PLAIN = str.maketrans("\u2212\uff0d\uff0e\xa0\u202f\u2009\u2019", "--.   '", "\u200e\u200f")
 _SIGNED = re.compile(r"\((?P<bracketed>[\d.].*)\)|(?P<trailing>[\d.].*)-")
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}}(\{mark}\d*)?")
     for mark, other in (".,", ",.")
 }
-_SYMBOL = r"[A-Z]{0,3}[$¢-¥֏৳฿៛₠-⃀﷼￠-￦]"  # Unicode's currency symbols, as in "R$"
+SYMBOL = r"[A-Z]{0,3}[$¢-¥֏৳฿៛₠-⃀﷼￠-￦]"  # Unicode's currency symbols, as in "R$"
 # Other letters before a number make a name, such as "Lot 12", unless it has cents.
 _CURRENCY = (
     "USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|BRL|MXN|"
     "ZAR|KRW|IDR|AED|NGN|KES|PHP|THB|VND|MYR|TWD|PKR|BDT|EGP|SAR|ILS|ARS|CLP|COP|PEN|RON|UAH|ISK|"
-    r"RM|(?:[Kk]r|Rs|Rp)\.?|[^\W\d]{1,3}[./]?(?= [\d., ']+[.,]\d\d$)"
+    r"RM|(?:[Kk]r|Rs|Rp)\.?|[^\W\d]{1,3}[./]?(?= -?[\d., ']+[.,]\d\d$)"
 )
 _UNIT = re.compile(
-    rf"[-(]?({_SYMBOL}|{_CURRENCY}) *[-(]?[\d.][\d., ']*\)?"
-    rf"|-?[\d.][\d., ']*?([%‰°]|{_SYMBOL}|°?[^\W\d_]{{1,6}}(?:/\w{{1,4}}|\d|\.)?)"
+    rf"[-(]?({SYMBOL}|{_CURRENCY}) *[-(]?[\d.][\d., ']*\)?"
+    rf"|[-+(]?[\d.][\d., ']*?([%‰°]|{SYMBOL}|°?[^\W\d_]{{1,7}}(?:/\w{{1,4}}|\d|\.)?)\)?"
 )
 
 
@@ -52,6 +52,8 @@ def read_number(cell: str, mark: str, unit: str = "") -> float | None:
         text = text.translate(_PLAIN)
     if unit:
         text = re.sub(f" ?{re.escape(unit)} *", "", text, count=1)
+        if text == "-":  # a spreadsheet's accounting format shows zero as "$ -"
+            return 0.0
     if signed := _SIGNED.fullmatch(text):
         text = "-" + (signed["bracketed"] or signed["trailing"])
     thousands = "," if mark == "." else "."
@@ -111,10 +113,14 @@ def evident_mark(cells: list[str], unit: str) -> str:
     return "." if lead > 0 else "," if lead < 0 else ""
 
 
-def are_ticks(cells: list[str]) -> bool:
-    """Whether cells such as "1,3" list the boxes ticked: their parts also occur alone."""
-    lists = [cell.split(",") for cell in cells if re.fullmatch(r"[1-9]\d?(,[1-9]\d?)+", cell)]
-    parts = {part for cell in lists for part in cell}
-    if len(lists) < sum("," in cell for cell in cells) or any(len({*p}) < len(p) for p in lists):
-        return False
-    return len({cell[-1] for cell in lists}) > 1 and 2 * len(parts & {*cells}) >= len(parts)
+def ticked_boxes(cells: list[str]) -> str:
+    """Whether cells such as "1,3" list the boxes ticked: "surely", "perhaps" or ""."""
+    lists = [cell.split(",") for cell in cells if "," in cell or "." in cell]
+    boxes = {box for ticked in lists for box in ticked}
+    numbered = all(re.fullmatch(r"[1-9]\d?", box) for box in boxes)
+    if not lists or not numbered or any(len(set(ticked)) < len(ticked) for ticked in lists):
+        return ""
+    halves = len({ticked[-1] for ticked in lists}) == 1
+    if max(map(len, lists)) > 2 or (not halves and 2 * len(boxes & set(cells)) >= len(boxes)):
+        return "surely"  # the boxes also occur alone
+    return "perhaps" if all(int(a) < int(b) for a, b in lists) else ""

@@ -1,6 +1,7 @@
 """Flow and mass cytometry files."""
 
 import re
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -58,8 +59,12 @@ def _compensate(events: Array, channels: list[str], text: dict[str, str]) -> str
     """
     written = text.get("spillover") or text.get("spill") or ""
     if written.strip() in ("", "0"):
-        if "comp" in text:
-            return "The file's $COMP matrix was not applied, since programs differ on its meaning."
+        if "comp" in text or "dfc1to2" in text:  # FCS 3.0 and 2.0
+            warnings.warn(
+                "The values are not compensated: the file's old $COMP or $DFC matrix does not name "
+                "its channels. Export the events compensated, or as FCS 3.1.",
+                stacklevel=2,
+            )
         return "The file has no spillover matrix, so its values were not compensated."
     with refusing("The file's spillover matrix is damaged"):
         count, *cells = map(str.strip, written.split(","))

@@ -11,34 +11,40 @@ from copulavb.io.header import JUDGED_COLUMNS, is_lone_text, spelling
 from copulavb.io.scan import Column
 from copulavb.io.source import Block, as_text
 
-_FOOT = 15  # rows searched
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average)\W*")
-# These may also be a name or a state, so the row's numbers or its place must bear them out.
-_STATISTIC = re.compile(
-    r"(?i)\b(total|sum|mean|average|median|m(in|ax)(imum)?|count|n|st?d|sem?|cv)\b"
-)
+_FOOT = 25  # rows searched
+_TOTAL = re.compile(r"(?i)\b((grand |sub)?totals?|sum|(geo)?mean|average|avg|median)\b\W*")
+# These may also be a name or a state, so the row's numbers must bear them out.
+_STATISTIC = re.compile(rf"{_TOTAL.pattern}|\b(m(in|ax)(imum)?|count|n|st?d|sem?|cv)\b")
 
 
 def find_footer(last: Sequence[Block], values: Array, columns: list[Column]) -> list[int]:
     """Return the numbers of the rows that are not data, given the `last` blocks and all numbers."""
     rows, short = np.concatenate([b.rows for b in last]), {row for b in last for row in b.short}
-    ends = ([as_text(c[-50:]).to_pylist() for c in b.cells[:JUDGED_COLUMNS]] for b in last)
+    ends = ([as_text(c[-2 * _FOOT :]).to_pylist() for c in b.cells[:JUDGED_COLUMNS]] for b in last)
     cells = [list(map(tidy, row)) for end in ends for row in zip(*end, strict=True)]
     measured = [c for c in columns if c.numbers and not c.is_text][:JUDGED_COLUMNS]
-    footer: list[int] = []  # counted from the end
+    footer, matched = list[int](), list[int]()  # counted from the end
+    follows = False  # whether the row above is a summary
     for i in range(-min(_FOOT, len(values) - 1), 0):
         j, label = next(((j, cell) for j, cell in enumerate(cells[i]) if cell), (0, ""))
-        is_label = any_number(label) is None and all(row[j] != label for row in cells[:i])
-        follows, labelled = i - 1 in footer, is_label and bool(_STATISTIC.search(label))
-        odd = spelling(cells[i][0]) not in {spelling(row[0]) for row in cells[:i]}
-        set_apart = follows or rows[i] in short or rows[i] > rows[i - 1] + 1
-        is_note = len(columns) > 1 and all(map(is_lone_text, cells[i:])) and set_apart
-        is_named = (labelled and (follows or "±" in "".join(cells[i]))) or _TOTAL.fullmatch(label)
-        expected = follows or labelled or (odd and len(values) < 100_000)  # quantiles take a copy
-        chance = _chance_of_match(values, i, footer, measured, expected)
-        allowed = 1 if follows or labelled else 0.01 if odd or j else 1e-4
-        if is_note or (is_label and is_named) or chance <= allowed:
-            footer.append(i)
+        if any_number(label) is not None or [row[j] for row in cells].count(label) > 1:
+            label = ""
+        above = [spelling(cells[k][0]) for k in range(-len(cells), i) if k not in footer]
+        odd = spelling(cells[i][0]) not in above and len(set(above)) < 5  # in prose, all are odd
+        foreign = label and (odd or "9" not in spelling(label))  # unlike "s61" under "s60"
+        set_apart = i - 1 in footer or rows[i] in short or rows[i] > rows[i - 1] + 1
+        own = [column for column in measured if np.isfinite(values[i, column.position])]
+
+        labelled = follows or bool(_STATISTIC.search(label))
+        expected = labelled or ((odd or set_apart) and len(values) < 100_000)  # quantiles copy
+        allowed = 1 if labelled else 0.01 if odd or set_apart or j else 1e-4
+        matches = _chance_of_match(values, i, footer, own, expected) <= allowed
+        named = _TOTAL.fullmatch(label) or (_TOTAL.search(label) and (odd or set_apart or not own))
+        follows = bool(matches or named or (follows and foreign and (odd or i > -5)))
+        is_note = foreign and set_apart and (not own if measured else is_lone_text(cells[i]))
+        # Its words and its place condemn a row only if no data come after it.
+        matched += [i] * bool(matches)
+        footer = [*footer, i] if follows or (is_note and len(columns) > 1) else matched.copy()
     return rows[footer].tolist()
 
 
@@ -49,7 +55,6 @@ def _chance_of_match(
 
     Infinite if it does not. Data often equal a median or an extreme, so those must be `expected`.
     """
-    columns = [column for column in columns if np.isfinite(values[i, column.position])]
     positions = [column.position for column in columns]
     if not columns or len(values) + i < 4:
         return np.inf

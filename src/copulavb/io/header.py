@@ -10,12 +10,15 @@ import numpy as np
 
 from copulavb.io.cells import any_number, common_unit, is_missing, tidy
 from copulavb.io.source import numbered_names
-from copulavb.wording import counted, listed, quoted
+from copulavb.wording import counted, listed
 
 JUDGED_COLUMNS = 40  # enough to tell a row's role in a table of any width
 _UNIT = re.compile(r"|-+|%|[(\[].*[)\]]|°\w?|pp[mb]|[kcmµμn]?([mgslLVAWM]|Hz|Pa|mol)(/\w+|[23²³])?")
 # What instruments and spreadsheets write in place of a measurement.
-_FAILED = re.compile(r"(?i)[<>≤≥=].*|#[\w/]+[!?]|[#*?]{2,}|n\.?d\.?|b[dq]l|blq|lo[dq]|err(or|:.*)?")
+_FAILED = re.compile(
+    r"(?i)[<>≤≥=].*|#[\w/]+[!?]|[#*?]{2,}|-?1\.#\w+|n\.?d\.?|b[dq]l|blq|lo[dq]|tntc|err(or|:.*)?"
+    r"|ove?r(flo?w)?|invalid|undetermined"
+)
 
 
 class Row(NamedTuple):
@@ -82,7 +85,7 @@ def find_layout(head: dict[int, list[str]], given: int | None) -> tuple[list[str
         levels = [r for r in rows if r.number == header.number - 1 and not is_lone_text(r.cells)]
         levels.append(header)
         data = [row for row in rows if row.number > header.number]
-        while data and any(row.fit for row in body) and _continues(levels, data[0], body):
+        while data and any(row.fit for row in body) and _continues(levels, data, body):
             levels.append(data.pop(0))
     else:
         data = rows if given == 0 else _below_titles(rows, body)
@@ -116,8 +119,11 @@ def _find_header(rows: list[Row], body: list[Row]) -> Row | None:
         return distinct, not _is_comment(row), len(row.cells) == width, gaps, later * row.number
 
     best = max(candidates, key=merit)[1] if candidates else None
-    one_column = not any(tidy(cell) for row in body for cell in row.cells[1:])
-    return None if best and is_lone_text(best.cells) and not one_column else best
+    if best and is_lone_text(best.cells) and any(tidy(c) for row in body for c in row.cells[1:]):
+        # A title, unless it may name one column that was split at its decimal commas.
+        touches = any(row.number == best.number + 1 for row in rows) and not _is_comment(best)
+        return best if touches and (len(best.cells), width) == (1, 2) else None
+    return best
 
 
 def _numbers_are_names(row: Row, body: list[Row]) -> bool:
@@ -148,14 +154,18 @@ def _numbers_are_names(row: Row, body: list[Row]) -> bool:
     return False
 
 
-def _continues(levels: list[Row], row: Row, body: list[Row]) -> bool:
-    """Whether `row`, which follows the header's rows, holds more names or units, not data."""
+def _continues(levels: list[Row], data: list[Row], body: list[Row]) -> bool:
+    """Whether the first row of `data` holds more names or units, like the header's `levels`."""
+    row = data[0]
     if row.numbers:
         unlabelled = not tidy(row.cells[0]) and all(tidy(other.cells[0]) for other in body)
         return _repeats(levels[-1].cells) and (unlabelled or _numbers_are_names(row, body))
     if row.usual:
         return False
-    if len(levels) > 1 and not tidy(row.cells[-1]):  # pandas names its index in a row of its own
+    # Under several levels, pandas names its index in a row of its own.
+    if len(levels) > 1 and not tidy(row.cells[-1]):
+        return True
+    if row.names and any(is_lone_text(below.cells) and below.strange for below in data[1:2]):
         return True
     if _spells_units(row):
         return bool(row.names) or not "".join(row.cells).strip("- ")
@@ -171,22 +181,16 @@ def _below_titles(rows: list[Row], body: list[Row]) -> list[Row]:
     width, numbers = max(len(row.cells) for row in body), {row.number for row in rows}
     for i, row in enumerate(rows):
         set_apart = len(row.cells) < width or row.number + 1 not in numbers
-        if _is_comment(row) or (is_lone_text(row.cells) and set_apart):
-            continue
-        if width == 2 and row.number - 1 in numbers and not _is_comment(rows[i - 1]):
-            raise ValueError(
-                f"Row {row.number - 1} has one name, {quoted(rows[i - 1].cells[0])}, but the rows "
-                "below have two cells. For one column with decimal commas give --separator ';'. "
-                "Otherwise name both columns."
-            )
-        return rows[i:]
+        if not _is_comment(row) and not (is_lone_text(row.cells) and set_apart):
+            return rows[i:]
     return []
 
 
 def _names(header: Row, levels: list[Row], data: list[Row]) -> list[str]:
     names = list(header.cells)
     if len(levels) > 1:
-        cells = [[*map(tidy, row.cells), *[""] * len(names)][: len(names)] for row in levels]
+        padded = ([*map(tidy, row.cells), *[""] * len(names)][: len(names)] for row in levels)
+        cells = [[cell if cell.strip(":-") else "" for cell in row] for row in padded]
         # A name above several columns is repeated, or stands above the first of them alone.
         if _repeats(names) or (_repeats(cells[-1]) and not all(cells[0][1:])):
             cells[0] = [*accumulate(cells[0], lambda last, cell: cell or last, initial="")][1:]
@@ -199,8 +203,9 @@ def _names(header: Row, levels: list[Row], data: list[Row]) -> list[str]:
     if all(len(r.cells) == len(names) + 1 for r in data) and any(tidy(r.cells[-1]) for r in data):
         if len(names) == 1 or len({row.cells[0] for row in data}) < len(data):
             raise ValueError(
-                f"The header in row {header.number} has {counted(len(names), 'name')}, but the "
-                f"rows below have {len(names) + 1} cells. Name every column, or give --separator."
+                f"Row {header.number} has {counted(len(names), 'name')}, but the rows below have "
+                f"{len(names) + 1} cells. Name every column, or give --separator: ';' for one "
+                "column with decimal commas."
             )
         names.insert(0, "")  # R's write.table gives the row names no heading
     return names

@@ -51,9 +51,16 @@ def scan_block(block: Block, columns: list[Column], options: ReadOptions, usual_
         elif len(column.spellings) < _PLAINLY_TEXT or not column.is_text:  # names are slow to read
             texts.append((column, as_text(cells)))
     doubts = [(c, sample) for c, cells in texts if (sample := _settle_notation(c, cells, options))]
-    marks = {column.mark for column in columns} - {""}
-    for column, sample in doubts:
-        _settle_doubt(column, sample, marks, usual_mark)
+    for _ in range(2):  # a column that settles itself may settle those before it
+        marks = {column.mark for column in columns} - {""}
+        doubts = [(c, sample) for c, sample in doubts if not _settles(c, sample, marks, usual_mark)]
+    for c, sample in doubts:
+        example = quoted(next(cell for cell in sample if "," in cell or "." in cell))
+        other = "list ticked boxes" if written.ticked_boxes(sample) else "part thousands"
+        c.fault = c.fault or (
+            f"Column {quoted(c.name)} has cells like {example}, where the mark could start "
+            f"decimals or {other}. Give --decimal ',' or --decimal '.', or leave the column out."
+        )
     own = {written.tidy(word).casefold() for word in options.missing or ()}
     for c, cells in texts:
         plain = None if c.words else written.read_plain(cells, c.mark, c.unit)
@@ -83,20 +90,25 @@ def _settle_notation(column: Column, cells: pa.Array, options: ReadOptions) -> l
     distinct = cells.unique()
     sample = list(map(written.tidy, distinct[:: len(distinct) // 100 + 1].to_pylist()))
     if not column.numbers:
-        column.unit, text = written.common_unit(sample), "\n".join(filter(None, sample))
-        column.is_code = bool(re.search(r"(?m)^0\d+$|\A(\d+[A-P]\d+\n)+\Z", text + "\n"))
+        column.unit = written.common_unit(sample)
+        text = "".join(f"{cell}\n" for cell in sample if not written.is_missing(cell))
+        column.is_code = bool(re.search(r"(?m)^0\d+$|\A(\d+[A-P]\d+\n)+\Z", text))
     if not unsettled:
         return []
     if not any("." in cell or "," in cell for cell in sample):
         sample += distinct.filter(pc.match_substring_regex(distinct, "[.,]"))[:100].to_pylist()
+    if written.ticked_boxes(sample):
+        return sample
     column.mark = written.evident_mark(sample, column.unit)
-    if column.mark != "." and written.are_ticks(sample):
-        column.mark, column.is_ticks = "", True
     return [] if column.mark or not any(map(written.DOUBTFUL.fullmatch, sample)) else sample
 
 
-def _settle_doubt(column: Column, sample: list[str], marks: set[str], usual_mark: str) -> None:
-    """Settle "1.234" by the column's bare numbers, the other columns' `marks`, or custom."""
+def _settles(column: Column, sample: list[str], marks: set[str], usual_mark: str) -> bool:
+    """Settle "1,2" or "1.234" by the column's bare numbers, the others' `marks`, or custom."""
+    if ticks := written.ticked_boxes(sample):
+        column.is_ticks |= ticks == "surely" or marks == {"."}
+        column.mark = "," if not column.is_ticks and ("," in marks or not usual_mark) else ""
+        return column.is_ticks or bool(column.mark)
     doubtful = list(filter(written.DOUBTFUL.fullmatch, sample))
     own, other = ".," if re.search(r"\d\.\d", doubtful[0]) else ",."
     # Whoever writes "1.230" would write "12.000", and few numbers of three digits are ever whole.
@@ -106,13 +118,9 @@ def _settle_doubt(column: Column, sample: list[str], marks: set[str], usual_mark
         column.mark = "" if marks == {own} else other
     elif len(marks) == 1:
         (column.mark,) = marks
-    elif own == usual_mark and not bare:
+    elif own == usual_mark and not bare and not re.fullmatch(written.SYMBOL, column.unit):
         column.mark = own
-    if not column.mark and not column.fault:
-        column.fault = (
-            f"Column {quoted(column.name)} has numbers like {quoted(doubtful[0])}, where the mark "
-            "could part decimals or thousands. Give --decimal ',' or --decimal '.'."
-        )
+    return bool(column.mark)
 
 
 def _read_words(column: Column, cells: pa.Array, rows: Array, missing: set[str]) -> Array:
@@ -124,11 +132,12 @@ def _read_words(column: Column, cells: pa.Array, rows: Array, missing: set[str])
     words = [cell for cell, value in zip(distinct, read, strict=True) if value is None]
     is_word, values = np.array([value is None for value in read])[codes], np.array(read, float)
     if words and not column.fault:
-        hint = f" If that row holds the names, give --header {rows[0]}."
+        first = is_word.argmax()
+        hint = f" If that row holds the names, give --header {rows[first]}."
         column.fault = (
-            f"Row {rows[is_word.argmax()]}, column {quoted(column.name)}: {quoted(words[0])} is "
+            f"Row {rows[first]}, column {quoted(column.name)}: {quoted(words[0])} is "
             "not a number. Correct it, give it to --missing, or leave the column out."
-        ) + hint * bool(is_word[0] and not column.numbers and not np.isnan(values).all())
+        ) + hint * bool(first < 10 and not column.numbers and not np.isnan(values).all())
     column.words += int(is_word.sum())
     column.spellings.update(words if len(column.spellings) < 10 * _PLAINLY_TEXT else ())
     column.variety = max(column.variety, len(set(values[values == values])))

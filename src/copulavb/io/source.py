@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from copulavb.arrays import Array
 
 MAX_COLUMNS = 30_000
+WIDE = 200  # columns, beyond which a sparse matrix stays sparse
 _BLOCK_CELLS = 400_000
 
 
@@ -43,6 +44,7 @@ class Source(NamedTuple):
     renamed: bool = False  # whether `header` differs from the file's own columns
     dialect: tuple[str, str] | None = None  # a text file's encoding and separator
     picture: tuple[int, int] | None = None  # its height and width, if the rows are pixels
+    sparse: tuple[list[str], Any] | None = None  # names and values of columns that no block holds
 
 
 @contextmanager

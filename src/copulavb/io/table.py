@@ -9,13 +9,15 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from copulavb.arrays import Array
 from copulavb.io import PICTURES, typed
+from copulavb.io.annotated import read_h5ad
 from copulavb.io.cells import tidy
 from copulavb.io.fcs import read_fcs
 from copulavb.io.footer import find_footer
@@ -25,7 +27,7 @@ from copulavb.io.text import read_text
 from copulavb.progress import report
 from copulavb.wording import counted, listed, quoted
 
-_UNREAD = {".xls": ".xlsx", ".ods": ".xlsx", ".mat": "CSV", ".rds": "CSV", ".zip": "CSV"}
+_UNREAD = (".xls", ".ods", ".mat", ".rds", ".sav", ".dta", ".zip", ".feather", ".arrow")
 _TOTAL = re.compile(r"(?i)\b(sub)?total\b")
 
 
@@ -34,13 +36,15 @@ class TableFile(NamedTuple):
     options: ReadOptions
     source: Source
     columns: list[Column]
-    values: Array  # (rows, columns) on disk, NaN where a cell holds no number
+    values: Any  # (rows, columns) on disk or sparse, NaN where a cell holds no number
     has_gaps: bool  # whether rows were skipped between rows of data
-    scratch: Path
 
     @property
     def n_rows(self) -> int:
-        return len(self.values)
+        return self.values.shape[0]
+
+    def part(self, rows: slice | Array) -> Array:
+        return self.values[rows].toarray() if self.source.sparse else self.values[rows]
 
     def numbers(self, columns: Sequence[Column]) -> Array:
         """Return these columns, (rows, columns), with NaN for empty cells."""
@@ -48,10 +52,10 @@ class TableFile(NamedTuple):
             if column.fault:
                 raise ValueError(column.fault)
         positions, size = [column.position for column in columns], block_rows(len(self.columns))
-        if positions == list(range(len(self.columns))):
+        if positions == list(range(len(self.columns))) and not self.source.sparse:
             return self.values
-        parts = (self.values[i : i + size].take(positions, 1) for i in range(0, self.n_rows, size))
-        return _on_disk(parts, len(columns), self.scratch) if columns else self.values[:, :0]
+        parts = (self.part(np.s_[i : i + size])[:, positions] for i in range(0, self.n_rows, size))
+        return _on_disk(parts, len(columns)) if columns else np.empty((self.n_rows, 0))
 
     def text(self, column: Column) -> pd.Series:
         """Return a column's cells without padding, indexed by the rows' numbers in the file."""
@@ -64,29 +68,26 @@ class TableFile(NamedTuple):
 def open_table(path: Path, options: ReadOptions) -> Iterator[TableFile]:
     """Read the table at `path`, or on standard input if that is "-"."""
     with tempfile.TemporaryDirectory(prefix="copulavb-", ignore_cleanup_errors=True) as folder:
-        scratch = Path(folder)
-        with _room_in(scratch):
-            path = _rereadable(path, scratch)
-            table = _scan(path, _open_source(path, options, scratch), options, scratch)
+        with _naming_a_full_disk():
+            path = _rereadable(path, Path(folder))
+            table = _scan(path, _open_source(path, options, Path(folder)), options)
         yield table
 
 
 @contextmanager
-def _room_in(scratch: Path) -> Iterator[None]:
-    """Say which disk is full, since it need not be the one that holds the user's files."""
+def _naming_a_full_disk() -> Iterator[None]:
+    """It need not be the one that holds the user's files."""
     try:
         yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        raise OSError(
-            f"The table's numbers do not fit in the temporary folder {scratch.parent} "
-            f"({error.strerror}). Set TMPDIR to a folder with more room."
-        ) from None
+        problem = f"The table's numbers do not fit in the temporary folder {tempfile.gettempdir()}"
+        raise OSError(f"{problem} ({error.strerror}). Set TMPDIR to one with more room.") from None
 
 
-def _on_disk(parts: Iterator[Array], width: int, scratch: Path) -> Array:
-    with _room_in(scratch), tempfile.TemporaryFile(dir=scratch) as file:
+def _on_disk(parts: Iterator[Array], width: int) -> Array:
+    with _naming_a_full_disk(), tempfile.TemporaryFile() as file:
         file.writelines(np.ascontiguousarray(part).data for part in parts)
         file.flush()
         if not file.tell():
@@ -114,7 +115,7 @@ def _open_source(path: Path, options: ReadOptions, scratch: Path) -> Source:
 
         return read_workbook(path, options, scratch)
     if suffix == ".h5ad":
-        return typed.read_h5ad(path, options.sheet)
+        return read_h5ad(path, options.sheet)
     if options.sheet:
         raise ValueError("--sheet and --use-rep apply only to .xlsx and .h5ad files.")
     if suffix == ".fcs":
@@ -124,14 +125,14 @@ def _open_source(path: Path, options: ReadOptions, scratch: Path) -> Source:
 
         return read_picture(path)
     if suffix in _UNREAD:
-        raise ValueError(f"{suffix} files are not read. Save the table as {_UNREAD[suffix]}.")
+        raise ValueError(f"{suffix} files are not read. Save it as CSV, .xlsx or Parquet.")
     if suffix in (".parquet", ".pq") or path.is_dir():
         return typed.read_parquet(path)
     return typed.read_npy(path) if suffix == ".npy" else read_text(path, options)
 
 
 def _scan(
-    path: Path, source: Source, options: ReadOptions, scratch: Path, footer: Sequence[int] = ()
+    path: Path, source: Source, options: ReadOptions, footer: Sequence[int] = ()
 ) -> TableFile:
     """Read all rows but those of the `footer`, which is known only after a first reading."""
     if (width := len(source.header)) > MAX_COLUMNS:
@@ -152,11 +153,11 @@ def _scan(
         starts.append(block.rows[0])
         short.extend(np.intersect1d(block.short, block.rows) if block.short else ())
         report(f"Reading: row {block.rows[-1]:,}")
-        return scan_block(block, columns, options, source.usual_mark).T
+        return scan_block(block, columns[:width], options, source.usual_mark).T
 
-    values = _on_disk(map(scan, blocks()), width, scratch)
+    values = _on_disk(map(scan, blocks()), width)
     if not footer and source.has_footer and (found := find_footer(last, values, columns)):
-        return _scan(path, source, options, scratch, found)
+        return _scan(path, source, options, found)
     gaps = int(last[-1].rows[-1] - starts[0] + 1 - len(values))
     commas = [quoted(c.name) for c in columns if c.mark == "," and not c.is_text]
     totals = sorted(quoted(w) for c in columns for w in c.spellings if _TOTAL.search(w))
@@ -169,11 +170,16 @@ def _scan(
     ]
     notes = [*source.notes, *(note.format(listed(map(str, of), 8)) for of, note in remarks if of)]
     read = source._replace(blocks=blocks, notes=notes)
-    return TableFile(path, options, read, columns, values, gaps > 0, scratch)
+    if source.sparse:
+        for column in columns[width:]:
+            column.numbers = len(values)
+        values = sparse.hstack([sparse.csr_array(values), source.sparse[1]], format="csr")
+    return TableFile(path, options, read, columns, values, gaps > 0)
 
 
 def _columns(source: Source) -> list[Column]:
-    names = [tidy(heading) or f"column {j}" for j, heading in enumerate(source.header, 1)]
+    header = [*source.header, *(source.sparse[0] if source.sparse else ())]
+    names = [tidy(heading) or f"column {j}" for j, heading in enumerate(header, 1)]
     uses = Counter(names)
     names = [name if uses[name] == 1 else f"{name} (column {j})" for j, name in enumerate(names, 1)]
-    return [Column(j, name, source.header[j], coded=source.renamed) for j, name in enumerate(names)]
+    return [Column(j, name, header[j], coded=source.renamed) for j, name in enumerate(names)]

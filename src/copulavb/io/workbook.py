@@ -1,7 +1,6 @@
 """One sheet of an Excel workbook. It is copied to CSV, which is far quicker to read again."""
 
 import csv
-import datetime
 import re
 import zipfile
 from collections import defaultdict
@@ -12,9 +11,9 @@ from typing import Any
 from xml.etree.ElementTree import iterparse
 
 import openpyxl
-from openpyxl.utils import range_boundaries
+from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
-from copulavb.io.cells import any_number
+from copulavb.io.cells import DOUBTFUL, any_number
 from copulavb.io.source import MAX_COLUMNS, ReadOptions, Source, refusing
 from copulavb.io.text import read_text
 from copulavb.wording import listed, quoted
@@ -36,8 +35,8 @@ def read_workbook(path: Path, options: ReadOptions, scratch: Path) -> Source:
             raise ValueError(f"There is no sheet {quoted(options.sheet or '')}, only {titles}.")
         with refusing(_DAMAGED):
             sheet = max(named, key=_merit)
-            merged, formulas = _merges_and_formulas(sheet)
-            csv.writer(text).writerows(_rows(sheet, merged, formulas))
+            merged, formulas, width = _survey(sheet)
+            csv.writer(text).writerows(_rows(sheet, merged, formulas, width))
     if len(sheets) > 1 and not options.sheet:
         notes = [f"Of {len(sheets)} sheets, {quoted(sheet.title)} was read; --sheet names another."]
     if formulas:
@@ -47,51 +46,56 @@ def read_workbook(path: Path, options: ReadOptions, scratch: Path) -> Source:
     return source._replace(dialect=None, notes=[*notes, *source.notes])
 
 
-def _merit(sheet: Any) -> tuple[bool, bool, bool]:
-    """The table is on the first visible sheet with a few rows of numbers, or else of anything."""
-    rows = list(islice(_rows(sheet, {}, {}), 200))
+def _merit(sheet: Any) -> tuple[bool, ...]:
+    """The table is on the first visible sheet with many rows of numbers, a few, or of anything."""
+    rows = list(islice(_rows(sheet, {}, {}, 0), 200))
     numeric = sum(any(any_number(cell) is not None for cell in row) for row in rows)
-    return sheet.sheet_state == "visible", numeric > 2, sum(len(row) > 1 for row in rows) > 2
+    wide = sum(len(row) > 1 for row in rows)
+    return sheet.sheet_state == "visible", numeric > 9 or wide > 29, numeric > 2, wide > 2
 
 
-def _merges_and_formulas(sheet: Any) -> tuple[ByRow, ByRow]:
-    """Return the merged ranges and the uncomputed formulas by row. Streaming hides both."""
-    merged, formulas = defaultdict(list), defaultdict[int, dict[int, str]](dict)
+def _survey(sheet: Any) -> tuple[ByRow, ByRow, int]:
+    """Return what streaming hides: merged ranges and uncomputed formulas by row, and the width."""
+    merged, formulas, width = defaultdict(list), defaultdict[int, dict[int, str]](dict), 0
     with sheet._get_source() as xml:
         for _, node in iterparse(xml):
             if node.tag.endswith("}mergeCell"):
                 left, top, right, bottom = range_boundaries(node.attrib["ref"])
                 merged[top].append((left - 1, min(right, MAX_COLUMNS), bottom))
-            elif node.tag.endswith("}c") and len(node) and node[0].tag.endswith("}f"):
-                if not node.findtext("{*}v") and node.get("t") != "str":
-                    column, row, *_ = range_boundaries(node.attrib["r"])
+            elif node.tag.endswith("}c") and len(node):
+                row, column = coordinate_to_tuple(node.get("r", "A1"))
+                width, computed = (
+                    max(width, column),
+                    node.findtext("{*}v") or node.get("t") == "str",
+                )
+                if node[0].tag.endswith("}f") and not computed:
                     formulas[row][column - 1] = f"={node[0].text or ''}"
             elif node.tag.endswith("}row"):
                 node.clear()
-    return merged, formulas
+    return merged, formulas, width
 
 
-def _rows(sheet: Any, merged: ByRow, formulas: ByRow) -> Iterator[list[str]]:
+def _rows(sheet: Any, merged: ByRow, formulas: ByRow, width: int) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # some programs record a wrong size
-    width, repeated = 0, dict[int, tuple[str, int]]()
+    repeated = dict[int, tuple[str, int]]()
     for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = dict(enumerate(map(_cell_text, row))) | formulas.get(number, {})
+        cells = {j: _cell_text(cell) for j, cell in enumerate(row) if cell.value is not None}
+        cells |= formulas.get(number, {})
         for left, right, bottom in merged.get(number, ()):
-            text = cells.get(left, "")  # words merged across columns are a title, and stay one cell
-            across = range(left, left + 1 if any_number(text) is None else right)
-            repeated |= dict.fromkeys(across, (text, bottom))
-        if any(cells.values()):
+            across = range(left, right if len(cells) > 1 else left + 1)  # a title stays one cell
+            repeated |= dict.fromkeys(across, (cells.get(left, ""), bottom))
+        if cells:
             cells |= {j: text for j, (text, bottom) in repeated.items() if number <= bottom}
-        width = max([width, *(j + 1 for j, text in cells.items() if text)])
+        width = max(width, max(cells, default=-1) + 1)
         yield [cells.get(j, "") for j in range(width)]
 
 
 def _cell_text(cell: Any) -> str:
-    value = cell.value
+    value, text = cell.value, str(cell.value)
     if isinstance(value, bool):
-        return str(value).upper()
+        return text.upper()
     if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else str(value)
+        return text.zfill(len(cell.number_format))
+    if isinstance(value, float) and DOUBTFUL.fullmatch(text):
+        return text + "0"  # so that its point cannot be taken to part thousands
+    return text.removesuffix(" 00:00:00") if cell.is_date else text
