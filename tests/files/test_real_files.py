@@ -120,6 +120,11 @@ def test_words_of_statistics_in_the_data_are_data(read, last):
     assert_clean(read(NAMED.assign(name=remarks).to_csv(index=False)))
 
 
+def test_an_average_row_in_the_midst_of_the_data_is_data(read):
+    table = pd.concat([TABLE, TABLE.mean().round(2).to_frame().T, TABLE[:10]])
+    assert_array_equal(read(table.to_csv(index=False)).X, table)
+
+
 def test_totals_among_the_rows_are_pointed_out(read):
     assert "'Subtotal'" in notes(read(f"{HEADER}\n{BODY}{line('Subtotal', TABLE.sum())}{BODY}"))
 

@@ -42,8 +42,8 @@ def find_footer(last: Sequence[Block], values: Array, columns: list[Column]) -> 
         named = _TOTAL.fullmatch(label) or (_TOTAL.search(label) and (odd or set_apart or not own))
         follows = bool(matches or named or (follows and foreign and (odd or i > -5)))
         is_note = foreign and set_apart and (not own if measured else is_lone_text(cells[i]))
-        # Its words and its place condemn a row only if no data come after it.
-        matched += [i] * bool(matches)
+        # Above more data, only a match counts; and in the midst of them it may be chance.
+        matched += [i] * bool(matches and (label or i > -5))
         footer = [*footer, i] if follows or (is_note and len(columns) > 1) else matched.copy()
     return rows[footer].tolist()
 
