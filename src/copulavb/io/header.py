@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from itertools import accumulate, zip_longest
+from functools import partial
+from itertools import accumulate, dropwhile, zip_longest
 from statistics import median
 from typing import NamedTuple
 
@@ -88,7 +89,7 @@ def find_layout(head: dict[int, list[str]], given: int | None) -> tuple[list[str
         while data and any(row.fit for row in body) and _continues(levels, data, body):
             levels.append(data.pop(0))
     else:
-        data = rows if given == 0 else _below_titles(rows, body)
+        data = rows if given == 0 else list(dropwhile(partial(_is_title, head, body), rows))
     if not data:
         raise ValueError("The table has a header but no rows of data.")
     notes = [] if header else ["There is no header, so the columns are numbered."]
@@ -163,9 +164,8 @@ def _continues(levels: list[Row], data: list[Row], body: list[Row]) -> bool:
     if row.usual:
         return False
     # Under several levels, pandas names its index in a row of its own.
-    if len(levels) > 1 and not tidy(row.cells[-1]):
-        return True
-    if row.names and any(is_lone_text(below.cells) and below.strange for below in data[1:2]):
+    above_index = row.names and any(is_lone_text(r.cells) and r.strange for r in data[1:2])
+    if above_index or (len(levels) > 1 and not tidy(row.cells[-1])):
         return True
     if _spells_units(row):
         return bool(row.names) or not "".join(row.cells).strip("- ")
@@ -176,14 +176,9 @@ def _continues(levels: list[Row], data: list[Row], body: list[Row]) -> bool:
     return len({*row.names}) > max(0.7 * len(row.names), 1) or any(map(_UNIT.fullmatch, row.names))
 
 
-def _below_titles(rows: list[Row], body: list[Row]) -> list[Row]:
-    """Return the rows of a table without a header, from the first that is not a title."""
-    width, numbers = max(len(row.cells) for row in body), {row.number for row in rows}
-    for i, row in enumerate(rows):
-        set_apart = len(row.cells) < width or row.number + 1 not in numbers
-        if not _is_comment(row) and not (is_lone_text(row.cells) and set_apart):
-            return rows[i:]
-    return []
+def _is_title(head: dict[int, list[str]], body: list[Row], row: Row) -> bool:
+    set_apart = len(row.cells) < max(len(r.cells) for r in body) or row.number + 1 not in head
+    return _is_comment(row) or (is_lone_text(row.cells) and set_apart)
 
 
 def _names(header: Row, levels: list[Row], data: list[Row]) -> list[str]:

@@ -28,10 +28,7 @@ def read_coords(table: TableFile, columns: Sequence[Column], date_format: str | 
     if not holds_dates(columns, date_format):
         return np.array(_complete(table, columns, "position"))
     if len(columns) > 1:
-        raise ValueError(
-            "Dates or text in --coords must be a single column: "
-            "seconds cannot be compared with distances."
-        )
+        raise ValueError("Dates or text in --coords must be a single column, with no distances.")
     cells = table.text(columns[0])
     _refuse_first(cells.map(is_missing), table, columns[0], "is empty; every row needs a position")
     times = _read_times(cells, columns[0], date_format)
@@ -60,20 +57,16 @@ def _read_times(cells: pd.Series, column: Column, date_format: str | None) -> pd
     fullest, short_year = _SHORT_YEAR.subn(r"\g<1>20", max(cells.iloc[:100], key=len))
     with warnings.catch_warnings(action="ignore"):  # pandas warns if it cannot honour dayfirst
         guesses = {guess_datetime_format(fullest, dayfirst=first) for first in (False, True)}
-    patterns = [guess for guess in guesses if guess and not guess.startswith("%Y-%d")]
-    if short_year and patterns:  # in 24/03/05 the year may come first too, so never guess
-        options = " or ".join(f"'{pattern.replace('%Y', '%y')}'" for pattern in sorted(patterns))
-        raise ValueError(
-            f"The dates in column {quoted(column.name)}, such as {quoted(cells.iloc[0])}, have "
-            f"two-digit years, which leaves their order open. Give a --date-format like {options}."
-        )
-    readings = [parse(pattern) for pattern in sorted(patterns) or _UNGUESSED]
+    patterns = sorted(guess for guess in guesses if guess and not guess.startswith("%Y-%d"))
+    if short_year:  # in 24/03/05 the year may come first too, so never guess
+        patterns = [pattern.replace("%Y", "%y") for pattern in patterns]
+    readings = [parse(pattern) for pattern in patterns or _UNGUESSED]
     best = max(readings, key=lambda times: times.count())
-    if any(times.notna().all() and not times.equals(best) for times in readings):
-        day_first, month_first = sorted(patterns)
+    if (short_year and patterns) or any(t.notna().all() and not t.equals(best) for t in readings):
+        doubt = "have two-digit years" if short_year else "may have the day or the month first"
         raise ValueError(
-            f"The dates in column {quoted(column.name)}, such as {quoted(cells.iloc[0])}, could "
-            f"have the day or the month first. Give --date-format '{day_first}' or '{month_first}'."
+            f"The dates in column {quoted(column.name)}, such as {quoted(cells.iloc[0])}, {doubt}, "
+            f"so their order is open. Give --date-format {' or '.join(map(repr, patterns))}."
         )
     return best
 
@@ -102,17 +95,13 @@ def read_weights(table: TableFile, column: Column) -> Array:
 def read_edges(path: Path, table: TableFile, first_row: int | None) -> sparse.csr_array:
     """Read a graph from a table of two row numbers and, optionally, a weight for each edge."""
     if table.has_gaps:
-        raise ValueError(
-            "The table has empty rows among its data, so the row numbers in --edges are "
-            "ambiguous. Remove those rows, or fill them with NA."
-        )
+        problem = "The table has empty rows, so the row numbers in --edges are ambiguous."
+        raise ValueError(f"{problem} Remove those rows, or fill them with NA.")
     try:
         with open_table(path, ReadOptions()) as edges:
             columns = [c for c in edges.columns if c.heading.strip() and (c.numbers or c.words)]
             if len(columns) not in (2, 3):
-                raise ValueError(
-                    f"It has {len(columns)} columns, not two row numbers and an optional weight."
-                )
+                raise ValueError(f"It has {len(columns)} columns, not two ends and any weight.")
             ends = _complete(edges, columns[:2], "number")
             weights = read_weights(edges, columns[2]) if columns[2:] else np.ones(len(ends))
             if first_row is None and 0 < ends.min() <= ends.max() < table.n_rows:
