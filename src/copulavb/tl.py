@@ -1,19 +1,18 @@
 """Clustering an AnnData object, in the manner of `scanpy.tl`."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.spatial import KDTree
 
 import copulavb
 from copulavb.arrays import Array
+from copulavb.geometry import given_names
 from copulavb.io.annotated import loaded, measurements
-
-_SLIDE = re.compile(r"(?i)(library|slide|section|slice|sample|batch|dataset)([ _.]?(id|key|name))?")
+from copulavb.io.slides import sign_of_several_slides
+from copulavb.wording import listed
 
 
 def cluster(
@@ -23,6 +22,7 @@ def cluster(
     use_rep: str | None = None,
     spatial: bool | None = None,
     library_key: str | None = None,
+    known: str | None = None,
     key_added: str = "copulavb",
     random_state: int | None = 0,
     copy: bool = False,
@@ -44,6 +44,9 @@ def cluster(
     library_key : str, optional
         The column of `obs` that tells slides or batches apart. Each may have its own offset, and
         neighbours never cross them.
+    known : str, optional
+        The column of `obs` with the labels of some observations, empty for the rest. The clusters
+        take their names, and any further cluster is named like "new 3".
     key_added : str
         Where the results go.
     random_state : int or None
@@ -73,22 +76,24 @@ def cluster(
     elif adata.isbacked and adata.is_view:
         raise ValueError("A view of a backed file cannot take results. Pass copy=True.")
     key, matrix, _ = measurements(adata, use_rep)
-    neighbours = {} if spatial is False else _neighbours(adata, library_key)
-    linked = bool(neighbours)
+    given = {} if spatial is False else _neighbours(adata, library_key)
+    linked = bool(given)
     if library_key is not None:
-        if library_key not in adata.obs:
-            raise ValueError(f"library_key {library_key!r} is not a column of obs.")
-        neighbours["groups"] = np.asarray(adata.obs[library_key])
+        given["groups"] = _annotation(adata, "library_key", library_key)
+    if known is not None:
+        given["known"] = _annotation(adata, "known", known)
     if spatial and not linked:
         raise ValueError("spatial=True needs obsm['spatial'] or obsp['spatial_connectivities'].")
     model = copulavb.CopulaMixture(n_components, random_state=random_state, **options)
     X = loaded(matrix[:])
     X = X if sparse.issparse(X) or isinstance(X, pd.DataFrame) else np.asarray(X)
-    model.fit(X, **neighbours)
+    model.fit(X, **given)
 
-    coupled = hasattr(model, "responsibilities_")
-    probabilities = model.responsibilities_ if coupled else model.predict_proba(X)
-    names = [str(k) for k in range(model.n_components_)]
+    probabilities = getattr(model, "responsibilities_", None)
+    if probabilities is None:
+        probabilities = model.predict_proba(X, groups=given.get("groups"))
+    unnamed = "{}" if known is None else "new {}"
+    names = [name or unnamed.format(k) for k, name in enumerate(given_names(model))]
     adata.obs[key_added] = pd.Categorical.from_codes(model.labels_, names)
     adata.obs[f"{key_added}_probability"] = probabilities.max(axis=1)
     adata.obs[f"{key_added}_outlier"] = model.outliers_
@@ -98,6 +103,7 @@ def cluster(
         "use_rep": key,
         "spatial": linked,
         "library_key": library_key,
+        "known": known,
         "random_state": random_state,
         **options,
     }
@@ -109,6 +115,14 @@ def cluster(
         "adjustments": "; ".join(model.adjustments_),
     }
     return adata if copy else None
+
+
+def _annotation(adata: Any, parameter: str, column: str) -> Array:
+    if not isinstance(column, str) or column not in adata.obs:
+        raise ValueError(
+            f"{parameter} must name a column of obs: {listed(map(repr, adata.obs.columns))}."
+        )
+    return np.asarray(adata.obs[column])
 
 
 def _storable(value: Any) -> Any:
@@ -128,25 +142,9 @@ def _neighbours(adata: Any, library_key: str | None) -> dict[str, Any]:
         return {}
     if library_key is not None:
         return found
-    if "coords" in found and (sign := _sign_of_several_slides(adata, found["coords"])):
+    if "coords" in found and (sign := sign_of_several_slides(adata)):
         raise ValueError(
             f"{sign}, so several slides seem to lie on top of each other. Name the column of obs "
             "that tells them apart with library_key; for one slide, a column with one value."
         )
     return found
-
-
-def _sign_of_several_slides(adata: Any, coords: Array) -> str:
-    # Beside the slides, uns["spatial"] may hold flags such as "is_single".
-    slides = [s for s in dict(adata.uns.get("spatial", {})).values() if isinstance(s, Mapping)]
-    named = [name for name in adata.obs.columns if _SLIDE.fullmatch(str(name))]
-    if len(slides) > 1 and not named:
-        return "uns['spatial'] lists several slides"
-    if coords.ndim != 2 or len(coords) < 2 or not np.isfinite(coords).all():
-        return ""  # fit says what is wrong with them
-    distances, nearest = KDTree(coords).query(coords[:: len(coords) // 2000 + 1], k=2)
-    for name in named:
-        codes = pd.factorize(np.asarray(adata.obs[name]))[0]
-        if np.mean(codes[nearest[:, 0]] != codes[nearest[:, 1]]) > 0.1:
-            return f"Neighbours in space often differ in obs[{name!r}]"
-    return "Many observations share a position" if np.mean(distances[:, 1] == 0) > 0.2 else ""

@@ -97,6 +97,25 @@ def test_concatenated_slides_are_not_overlaid(label, shift):
         tl.cluster(two_slides(label, shift), 2)
 
 
+def test_the_command_points_out_overlaid_slides_and_describes_numbers_in_obs(run):
+    adata = two_slides("library_id", 0)
+    adata.obs["counts"] = np.random.default_rng(0).normal(900 + 200 * adata.X[:, 0], 20)
+    adata.write_h5ad("a.h5ad")
+    result = run("fit a.h5ad -k 2 --method vb")
+    assert "--groups" in result.stderr and "high counts" in result.stdout
+
+
+def test_known_labels_name_the_clusters():
+    adata = placed(gap=3)
+    layers = np.array(["cortex", "white matter"])[TRUTH]
+    adata.obs["few"] = pd.Series(layers, adata.obs_names, "category")[::37]
+    tl.cluster(adata, 2, known="few")
+    assert (adata.obs["copulavb"] == layers).mean() > 0.95
+    adata.write_h5ad("a.h5ad")
+    with pytest.raises(ValueError, match="known must name a column of obs: 'region', 'few'"):
+        tl.cluster(adata, known="layer")
+
+
 def test_a_flag_beside_the_slide_is_no_second_slide():
     adata = placed()
     adata.uns["spatial"] = {"is_single": True, "slide_a": {"scalefactors": {}}}

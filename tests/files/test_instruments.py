@@ -46,7 +46,7 @@ def test_fcs_is_compensated_and_named_by_markers(read):
 
 
 def test_an_old_compensation_matrix_gets_a_warning(read):
-    with pytest.warns(UserWarning, match=r"not compensated.*\$COMP"):
+    with pytest.warns(UserWarning, match=r"\$COMP matrix was not applied"):
         X = read(fcs(["FL1", "FL2"], MEASURED, COMP="2,1,-0.3,-0.05,1"), "cells.fcs").X
     assert_allclose(X, MEASURED, rtol=1e-6)
 

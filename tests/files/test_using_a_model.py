@@ -120,3 +120,13 @@ def test_sample_refuses_and_keeps_the_earlier_file(run, given, message):
     Path("new.csv").write_text("earlier")
     assert message in run("sample model.json -n 5 --out new.csv --given", given, status=1).stderr
     assert Path("new.csv").read_text() == "earlier"
+
+
+def test_units_in_given_and_filled_cells(run):
+    values = np.random.default_rng(0).normal(50, 5, (40, 2)).round(1)
+    Path("t.csv").write_text(
+        "spend,share\n" + "".join(f"${a},{b}%\n" for a, b in values) + "$50,\n"
+    )
+    run("fit t.csv -k 1 --out out")
+    assert run("impute out t.csv").stdout.splitlines()[-1].endswith("%")
+    assert run("sample out -n 1 --given spend=$52").stdout.splitlines()[1].startswith("52")

@@ -90,7 +90,8 @@ def _spelled(value: Any, column: Column, mark: str, spread: float) -> str:
     # Digits beyond a ten-thousandth of the spread would only feign precision.
     decimals = max(4 - int(np.floor(np.log10(spread))), 0)
     text = np.format_float_positional(value, decimals, trim="-")
-    return text.replace(".", mark) + "0" * (text[-4:-3] == ".")  # 1.234 could be over a thousand
+    text += "0" * (text[-4:-3] == ".")  # 1.234 could be over a thousand
+    return text.replace(".", mark) + "%" * (column.unit == "%")  # to a spreadsheet, 7 is 700%
 
 
 def _rewrite(path: Path, encoding: str, separator: str, fills: Fills, out: Path | None) -> None:
@@ -127,5 +128,5 @@ def _write(inputs: Inputs, fills: Fills, out: Path | None) -> None:
                 if X[column.name].dtype != "category":
                     numbers[column.position] = values = X[column.name].to_numpy().copy()
                     for i, text in new.get(column.position, {}).items():
-                        values[i] = float(text.replace(",", "."))
+                        values[i] = float(text.replace(",", ".").rstrip("%"))
             write(cells, numbers, [])

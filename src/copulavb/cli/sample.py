@@ -60,14 +60,15 @@ def _given(model: Any, pairs: list[str]) -> dict[int, Any]:
                 )
             if (j := matches[0]) in given:
                 raise ValueError(f"--given names {quoted(names[j])} twice.")
-            given[j] = _value(value, model.model_.vocabulary.get(j))
+            unit = dict(enumerate((model.metadata_ or {}).get("units", ()))).get(j, "")
+            given[j] = _value(value, unit, model.model_.vocabulary.get(j))
     return given
 
 
-def _value(text: str, levels: list[Any] | None) -> Any:
+def _value(text: str, unit: str, levels: list[Any] | None) -> Any:
     """Return the level or the number that is meant, or else the text, for the model to refuse."""
     if levels is None:
-        number = {"false": 0.0, "true": 1.0}.get(level_key(text), any_number(text))
+        number = {"false": 0.0, "true": 1.0}.get(level_key(text), any_number(text, unit))
         return text if number is None else number
     alike = (level for level in levels if level_key(str(level)) == level_key(text))
     return text if text in levels else next(alike, text)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from copulavb.extras import require
+from copulavb.io.slides import sign_of_several_slides
 from copulavb.io.source import WIDE, Source, block_rows, refusing
 from copulavb.io.typed import matrix_source
 from copulavb.wording import listed
@@ -25,6 +26,8 @@ def read_h5ad(path: Path, use_rep: str | None) -> Source:
         positions = pd.DataFrame(np.asarray(adata.obsm["spatial"])).add_prefix("spatial_")
         obs = pd.concat([obs, positions], axis=1)
         notes.append(f"Positions are in the columns {','.join(positions.columns)}, for --coords.")
+        if sign := sign_of_several_slides(adata):
+            notes.append(f"{sign}, so slides seem to overlap. With --coords, give --groups too.")
     header, roles = list(map(str, obs.columns)), dict.fromkeys(range(obs.shape[1]), "annotation")
     if hasattr(matrix, "format"):  # sparse
         with refusing("The file is damaged"):
@@ -33,7 +36,7 @@ def read_h5ad(path: Path, use_rep: str | None) -> Source:
         return matrix_source([*header, *names], obs, matrix)._replace(notes=notes, roles=roles)
     constant = (matrix.max(axis=0) - matrix.min(axis=0)).toarray().ravel() == 0
     roles |= dict(enumerate(np.where(constant, "constant", "").tolist(), len(header)))
-    notes.append("They stay sparse, and are not copied into the results.")
+    notes.append(f"{key} stays sparse, and is not copied into the results.")
     source = matrix_source(header, obs, size=block_rows(len(names)))
     return source._replace(notes=notes, roles=roles, sparse=(names, matrix))
 

@@ -29,6 +29,9 @@ def read_aside(
     reasons = why_not_measured(table) if columns else []
     for column in labelling:
         reasons[column.position] = "a label"
+    for c in [c for c in columns if reasons[c.position] == "annotation" and not c.is_text]:
+        if len(np.unique(_numbers(table, c, rows))) > min(_MOST_LEVELS, len(rows) / 2):
+            reasons[c.position] = ""  # such as a cell's total count
     measured = [c for c in columns if not reasons[c.position] and not c.fault][:_MOST_COLUMNS]
     wordy = ("text", "a label", "annotation", *_NAMING)
     others = [c for c in columns if reasons[c.position] in wordy][:_MOST_COLUMNS]
@@ -40,9 +43,7 @@ def read_aside(
         blocks.append(Block(cells, block.rows[inside]))
     some = table._replace(source=table.source._replace(blocks=lambda: iter(blocks)))
 
-    aside = {c.name: table.values[rows, c.position] for c in measured}
-    if table.source.sparse:
-        aside = {name: cells.toarray().ravel() for name, cells in aside.items()}
+    aside = {c.name: _numbers(table, c, rows) for c in measured}
     names = []
     for column, cells in zip(others, read_categories(some, others, {}, quiet=True), strict=True):
         levels, reason = cells.categories, reasons[column.position]
@@ -56,6 +57,11 @@ def read_aside(
             names.append((reason == "a row counter", pd.Series(cells, name=column.name)))
     name = min(names, key=lambda pair: pair[0])[1] if names else None
     return pd.DataFrame(aside, index=range(len(rows))), name
+
+
+def _numbers(table: TableFile, column: Column, rows: Array) -> Array:
+    cells = table.values[rows, column.position]
+    return cells.toarray().ravel() if table.source.sparse else cells
 
 
 def _taken(cells: pa.Array, rows: Array) -> pa.Array:

@@ -59,10 +59,10 @@ def _compensate(events: Array, channels: list[str], text: dict[str, str]) -> str
     """
     written = text.get("spillover") or text.get("spill") or ""
     if written.strip() in ("", "0"):
-        if "comp" in text or "dfc1to2" in text:  # FCS 3.0 and 2.0
+        if "comp" in text:
             warnings.warn(
-                "The values are not compensated: the file's old $COMP or $DFC matrix does not name "
-                "its channels. Export the events compensated, or as FCS 3.1.",
+                "The file's old $COMP matrix was not applied, since programs differ on its "
+                "meaning. If the instrument did not compensate, export the events compensated.",
                 stacklevel=2,
             )
         return "The file has no spillover matrix, so its values were not compensated."
