@@ -18,6 +18,7 @@ MISSING = frozenset(
 DOUBTFUL = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")  # a different number under each mark
 # Typeset and full-width signs, and the spaces and the apostrophe that part thousands.
 _PLAIN = str.maketrans("\u2212\uff0d\uff0e\xa0\u202f\u2009\u2019", "--.   '", "\u200e\u200f")
+_TICKS = re.compile(r"[1-9]\d?(,[1-9]\d?)+")
 _SIGNED = re.compile(r"\((?P<bracketed>[\d.].*)\)|(?P<trailing>[\d.].*)-")
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}}(\{mark}\d*)?")
@@ -115,11 +116,12 @@ def evident_mark(cells: list[str], unit: str) -> str:
 
 def ticked_boxes(cells: list[str]) -> str:
     """Whether cells such as "1,3" list the boxes ticked: "surely", "perhaps" or ""."""
-    lists = [cell.split(",") for cell in cells if "," in cell or "." in cell]
-    boxes = {box for ticked in lists for box in ticked}
-    numbered = all(re.fullmatch(r"[1-9]\d?", box) for box in boxes)
-    if not lists or not numbered or any(len(set(ticked)) < len(ticked) for ticked in lists):
+    if not all(_TICKS.fullmatch(cell) for cell in cells if "," in cell or "." in cell):
         return ""
+    lists = [cell.split(",") for cell in cells if "," in cell]
+    if not lists or any(len(set(ticked)) < len(ticked) for ticked in lists):
+        return ""
+    boxes = {box for ticked in lists for box in ticked}
     halves = len({ticked[-1] for ticked in lists}) == 1
     if max(map(len, lists)) > 2 or (not halves and 2 * len(boxes & set(cells)) >= len(boxes)):
         return "surely"  # the boxes also occur alone
