@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import radius_neighbors_graph
 
 from copulavb import CopulaMixture, plots, tl
+from copulavb.estimators import inputs
 
 ROW, COLUMN = np.divmod(np.arange(400), 20)
 TRUTH = (COLUMN >= 10).astype(int)
@@ -96,6 +97,25 @@ def test_concatenated_slides_are_not_overlaid(label, shift):
         tl.cluster(two_slides(label, shift), 2)
 
 
+def test_the_command_points_out_overlaid_slides_and_describes_numbers_in_obs(run):
+    adata = two_slides("library_id", 0)
+    adata.obs["counts"] = np.random.default_rng(0).normal(900 + 200 * adata.X[:, 0], 20)
+    adata.write_h5ad("a.h5ad")
+    result = run("fit a.h5ad -k 2 --method vb")
+    assert "--groups" in result.stderr and "high counts" in result.stdout
+
+
+def test_known_labels_name_the_clusters():
+    adata = placed(gap=3)
+    layers = np.array(["cortex", "white matter"])[TRUTH]
+    adata.obs["few"] = pd.Series(layers, adata.obs_names, "category")[::37]
+    tl.cluster(adata, 2, known="few")
+    assert (adata.obs["copulavb"] == layers).mean() > 0.95
+    adata.write_h5ad("a.h5ad")
+    with pytest.raises(ValueError, match="known must name a column of obs: 'region', 'few'"):
+        tl.cluster(adata, known="layer")
+
+
 def test_a_flag_beside_the_slide_is_no_second_slide():
     adata = placed()
     adata.uns["spatial"] = {"is_single": True, "slide_a": {"scalefactors": {}}}
@@ -159,6 +179,26 @@ def test_command_reads_h5ad(run):
     result = pd.read_csv("out/clusters.csv")
     assert result["obs_names"].tolist() == adata.obs_names.tolist()
     assert adjusted_rand_score(TRUTH, result["cluster"]) == 1
+
+
+def test_the_command_keeps_a_matrix_of_genes_sparse(run, monkeypatch):
+    rates = 0.1 + 2 * (np.arange(300) // 40 == TRUTH[:, None])
+    adata = placed()
+    counts = sparse.csr_matrix(np.random.default_rng(0).poisson(rates))
+    genes = pd.DataFrame(index=[f"g{j}" for j in range(300)])
+    adata = anndata.AnnData(counts, adata.obs, genes, obsm=dict(adata.obsm))
+    adata.write_h5ad("a.h5ad")
+    adata[:, ::-1].write_h5ad("reversed.h5ad")
+    given, as_blocks = [], inputs.as_blocks
+    monkeypatch.setattr(inputs, "as_blocks", lambda X, v: given.append(X) or as_blocks(X, v))
+    assert "299 columns" in run("fit a.h5ad -k 2 --ignore g7 --out out").stdout
+    result = pd.read_csv("out/clusters.csv")
+    assert sparse.issparse(given[0]) and "g0" not in result
+    assert adjusted_rand_score(TRUTH, result["cluster"]) == 1
+    run("predict out reversed.h5ad --out again.csv")
+    assert pd.read_csv("again.csv")["cluster"].equals(result["cluster"])
+    assert "zeros" in run("impute out a.h5ad", status=1).stderr
+    assert "no categories" in run("fit a.h5ad --categories g1", status=1).stderr
 
 
 def test_damaged_sparse_matrix_is_refused(run):

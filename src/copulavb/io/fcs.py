@@ -1,6 +1,7 @@
 """Flow and mass cytometry files."""
 
 import re
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -59,7 +60,11 @@ def _compensate(events: Array, channels: list[str], text: dict[str, str]) -> str
     written = text.get("spillover") or text.get("spill") or ""
     if written.strip() in ("", "0"):
         if "comp" in text:
-            return "The file's $COMP matrix was not applied, since programs differ on its meaning."
+            warnings.warn(
+                "The file's old $COMP matrix was not applied, since programs differ on its "
+                "meaning. If the instrument did not compensate, export the events compensated.",
+                stacklevel=2,
+            )
         return "The file has no spillover matrix, so its values were not compensated."
     with refusing("The file's spillover matrix is damaged"):
         count, *cells = map(str.strip, written.split(","))

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from copulavb.arrays import Array
 
 MAX_COLUMNS = 30_000
+WIDE = 200  # columns, beyond which a sparse matrix stays sparse
 _BLOCK_CELLS = 400_000
 
 
@@ -34,13 +33,6 @@ class Block(NamedTuple):
         cells = self.cells if kept.all() else [column.filter(kept) for column in self.cells]
         return Block(cells, self.rows[kept], self.short)
 
-    def without_empty_rows(self) -> "Block":
-        filled = np.zeros(len(self.rows), bool)
-        for cells in self.cells:
-            if not filled.all():
-                filled |= pc.binary_length(pc.utf8_trim_whitespace(cells)).to_numpy() > 0
-        return self.only(filled)
-
 
 class Source(NamedTuple):
     header: list[str]
@@ -52,6 +44,7 @@ class Source(NamedTuple):
     renamed: bool = False  # whether `header` differs from the file's own columns
     dialect: tuple[str, str] | None = None  # a text file's encoding and separator
     picture: tuple[int, int] | None = None  # its height and width, if the rows are pixels
+    sparse: tuple[list[str], Any] | None = None  # names and values of columns that no block holds
 
 
 @contextmanager
