@@ -9,7 +9,7 @@ from sklearn.datasets import make_circles
 from sklearn.metrics import adjusted_rand_score as ari
 
 from copulavb import CopulaMixture, load
-from copulavb.inference.neighbours import fitting, tiles
+from copulavb.inference.neighbours import fitting, patches, tiles
 
 MEANS = np.array([[0, 0], [1.8, 0.4], [0.5, 2.0]])
 
@@ -250,8 +250,8 @@ def test_searching_in_patches_and_finishing_in_tiles_changes_little(data, monkey
     X, coords, _ = data(3000)
     whole = fit(X, coords=coords)
     monkeypatch.setattr(fitting, "WHOLE_UP_TO", 2000)
-    monkeypatch.setattr(fitting, "PATCH_ROWS", 1500)
-    monkeypatch.setattr(fitting, "PATCHES", 15)
+    monkeypatch.setattr(patches, "PATCH_ROWS", 1500)
+    monkeypatch.setattr(patches, "PATCHES", 15)
     for rows in (3000, 700):
         monkeypatch.setattr(tiles, "TILE_ROWS", rows)
         model = fit(X, coords=coords)
@@ -279,7 +279,7 @@ def test_a_later_fit_without_neighbours_keeps_nothing_of_them():
         ({"coords": XY, "graph": sparse.eye_array(900)}, "Give only one"),
         ({"coords": XY, "groups": [None] * 900}, "groups is missing in row 0"),
         ({"groups": LABELS[1:]}, r"groups has shape \(899,\)"),
-        ({"coords": XY, "X": da.from_array(X)}, "cannot be a Dask collection"),
+        ({"known": np.zeros(len(X)), "X": da.from_array(X)}, "cannot be a Dask collection"),
     ],
 )
 def test_bad_neighbours_are_named(arguments, message):

@@ -233,9 +233,24 @@ def cluster():
         yield cluster
 
 
-def test_scheduler_refuses_neighbours(run, cluster, penguins):
-    result = run("fit", penguins, "--coords year --scheduler", cluster.scheduler_address, status=1)
-    assert "--scheduler works with independent rows only" in result.stderr
+@pytest.mark.parametrize("options", ["--known species", "--coords year --copula field"])
+def test_scheduler_refuses_what_needs_all_rows(run, cluster, penguins, options):
+    result = run("fit", penguins, options, "--scheduler", cluster.scheduler_address, status=1)
+    assert "needs all rows on one machine" in result.stderr
+
+
+def test_scheduler_takes_positions_and_groups(run, cluster, monkeypatch):
+    monkeypatch.setattr("copulavb.cli.remote._PARTITION_CELLS", 500)
+    monkeypatch.setattr("copulavb.data.shards.SHARD_ROWS", 200)
+    who, time = np.divmod(np.arange(600), 200)
+    X = np.random.default_rng(0).normal(size=(600, 2)) + np.c_[4 * (time // 25 % 2), 3 * who]
+    pd.DataFrame(X, columns=["a", "b"]).assign(who=who, time=time).to_csv("t.csv", index=False)
+    fit, before = "fit t.csv -k 2 --coords time --groups who", cluster.scheduler.n_tasks
+    run(fit, "--out local")
+    run(fit, "--out remote --scheduler", cluster.scheduler_address)
+    assert cluster.scheduler.n_tasks > before and copulavb.load("remote/model.json").adjustments_
+    local, remote = (pd.read_csv(f"{folder}/clusters.csv") for folder in ("local", "remote"))
+    pd.testing.assert_frame_equal(remote, local)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

@@ -247,7 +247,7 @@ def fit(
     """Cluster the rows of a table."""
     with terminal.plain_messages() as warnings:
         is_picture = table.suffix.lower() in PICTURES and method == Method.cvb
-        if is_picture and not (coords or edges or neighbors or scheduler):
+        if is_picture and not (coords or edges or neighbors):
             coords = "x,y"
         linking = {"--coords": coords, "--edges": edges, "--neighbors": neighbors}
         tuning = {
@@ -257,9 +257,11 @@ def fit(
             "--dependence": dependence,
         }
         _check_neighbours(_given(linking), _given(tuning), method)
-        if scheduler and (given := _given({**linking, "--groups": groups, "--known": known})):
+        whole = {"--edges": edges, "--neighbors": neighbors, "--known": known}
+        whole["--copula field"] = copula if copula == "field" else None
+        if scheduler and (given := _given(whole)):
             raise ValueError(
-                f"--scheduler works with independent rows only, not with {min(given)}."
+                f"{min(given)} needs all rows on one machine. Leave out either it or --scheduler."
             )
         if probabilities and not out:
             raise ValueError("--probabilities needs --out, where they are written.")

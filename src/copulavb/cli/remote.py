@@ -35,6 +35,10 @@ def fit_remotely(model: Any, inputs: Inputs, address: str) -> None:
                 shared = _workers_can_read(client, inputs)
                 frame = _parquet(inputs) if shared else _sent(client, inputs.X)
                 model.fit(frame, **inputs.keywords)
+                if hasattr(model, "responsibilities_"):  # which only the workers can give
+                    lazy = model.responsibilities_, model.outliers_
+                    model.responsibilities_, model.outliers_ = client.compute(lazy, sync=True)
+                    model.labels_ = model.responsibilities_.argmax(1)
                 return
             except (CancelledError, distributed.comm.CommClosedError):
                 frame = None  # frees the parts that the other workers hold

@@ -50,15 +50,22 @@ def _as_array(values: Any, counted: bool) -> Any:
     return values.copy().compute_chunk_sizes() if counted and unknown else values
 
 
-def _run(action: Callable[[Rows], Result], like: Rows, X: Any, weights: Any, start: Any) -> Result:
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float), np.nan)
+def unmasked(block: Any) -> Array:
+    return np.ma.filled(block.astype(float), np.nan) if np.ma.isMA(block) else block
+
+
+def _run(
+    action: Callable[[Rows], Result], like: Rows, X: Any, weights: Any, start: Any, *beside: Array
+) -> Result:
+    start = int(np.ravel(start)[0])
     with serial_blas():
-        return action(replace(like, X=X, weights=weights, start=int(np.ravel(start)[0])))
+        return action(replace(like, X=unmasked(X), weights=weights, start=start, beside=beside))
 
 
 @dataclass(frozen=True)
 class DaskRows(Rows):
+    """`weights` and what is `beside` are Dask arrays in the same blocks as X."""
+
     def _on_block(self, action: Callable[[Rows], Result]) -> Callable[..., Result]:
         # One thread a block, since the scheduler already runs a block on each core.
         return partial(_run, action, Rows(None, self.scaling, None, 1, self.complete, self.encode))
@@ -69,10 +76,11 @@ class DaskRows(Rows):
         return np.nan_to_num(np.cumsum((0, *self.X.chunks[0][:-1]))).astype(int)
 
     @cached_property
-    def _blocks(self) -> list[tuple[Any, Any, int]]:
+    def _blocks(self) -> list[tuple[Any, ...]]:
         blocks = self.X.to_delayed().ravel()
         weights = [None] * len(blocks) if self.weights is None else self.weights.to_delayed()
-        return list(zip(blocks, weights, self._starts.tolist(), strict=True))
+        beside = (values.to_delayed().ravel() for values in self.beside)
+        return list(zip(blocks, weights, self._starts.tolist(), *beside, strict=True))
 
     def reduce(
         self,
@@ -91,11 +99,13 @@ class DaskRows(Rows):
     def collect(self, visit: Callable[[Chunk], Array], cost: int) -> Any:
         """A lazy array."""
         blank = np.full((1, self.X.shape[1]), np.nan)
-        example = Rows(blank, self.scaling, encode=self.encode).collect(visit, cost)
+        beside = tuple(np.zeros((1, *a.shape[1:]), a.dtype) for a in self.beside)
+        example = Rows(blank, self.scaling, encode=self.encode, beside=beside).collect(visit, cost)
         axes = "ijk"[: example.ndim]
         return da.blockwise(
             self._on_block(partial(Rows.collect, visit=visit, cost=cost)),
             *(axes, self.X, "ix", None, None, da.from_array(self._starts, chunks=1), "i"),
+            *(entry for a in self.beside for entry in (a, "iy"[: a.ndim])),
             new_axes=dict(zip(axes[1:], example.shape[1:], strict=True)),
             adjust_chunks={"i": self.X.chunks[0]},
             align_arrays=False,

@@ -21,6 +21,10 @@ class Layout(NamedTuple):
     def linked(self) -> bool:
         return self.positions is not None or self.matrix is not None
 
+    @property
+    def grouped(self) -> bool:
+        return len(self.group_names) > 1
+
 
 def sums_by_group(groups: Array, weights: Array, values: Array) -> Array:
     """(G, D): the weighted sum of the rows of `values` in each group."""
@@ -37,32 +41,47 @@ def first_of_each(groups: Array, order: Array, count: int) -> Array:
 def as_layout(N: int, coords: Any, graph: Any, groups: Any) -> Layout:
     if coords is not None and graph is not None:
         raise ValueError("Both coords and graph say which rows are neighbours. Give only one.")
-    numbers, names = (np.zeros(N, int), ()) if groups is None else _as_groups(groups, N)
-    positions = None if coords is None else _as_positions(coords, N)
+    numbers, names = (np.zeros(N, int), ()) if groups is None else as_groups(groups, N)
+    positions = None if coords is None else as_positions(coords, N)
     return Layout(positions, None if graph is None else _as_matrix(graph, N), numbers, names)
 
 
-def _as_positions(coords: Any, N: int) -> Array:
-    shape = np.shape(coords)
-    if len(shape) not in (1, 2) or shape[0] != N or 0 in shape or sparse.issparse(coords):
+def as_positions(coords: Any, N: int) -> Array:
+    refuse_shape_of_coords(np.shape(coords), N, sparse.issparse(coords))
+    positions = as_numbers(coords)
+    if len(bad := unplaced(positions)):
+        refuse_unplaced(bad[0], len(bad), N)
+    return positions
+
+
+def refuse_shape_of_coords(shape: tuple[int, ...], N: int, is_sparse: bool = False) -> None:
+    if len(shape) not in (1, 2) or shape[0] != N or 0 in shape or is_sparse:
         raise ValueError(
             f"coords has shape {shape}, but X has {N} rows. Give a dense array of shape ({N},) "
             f"or ({N}, P), with one position for each row."
         )
+
+
+def unplaced(positions: Array) -> Array:
+    return np.flatnonzero(~np.isfinite(positions).all(1))
+
+
+def refuse_unplaced(first: int, count: int, N: int) -> None:
+    raise ValueError(
+        f"coords has a missing or infinite position in row {first} ({count} of {N} rows "
+        "have one). Give every row a position, or leave those rows out."
+    )
+
+
+def as_numbers(coords: Any) -> Array:
+    """(N, P)."""
     if not isinstance(coords, pd.DataFrame | pd.Series | pd.Index | np.ndarray):
         coords = np.asarray(coords)
-    columns = [_as_numbers(column) for _, column in pd.DataFrame(coords).infer_objects().items()]
-    positions = np.column_stack(columns)
-    bad = np.flatnonzero(~np.isfinite(positions).all(1))
-    if len(bad):
-        raise ValueError(
-            f"coords has a missing or infinite position in row {bad[0]} ({len(bad)} of {N} rows "
-            "have one). Give every row a position, or leave those rows out."
-        )
-    return positions
+    columns = pd.DataFrame(coords).infer_objects().items()
+    return np.column_stack([_column_as_numbers(column) for _, column in columns])
 
 
-def _as_numbers(column: pd.Series) -> Array:
+def _column_as_numbers(column: pd.Series) -> Array:
     """One column of positions. Dates and durations become seconds."""
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
@@ -96,12 +115,20 @@ def _as_matrix(graph: Any, N: int) -> sparse.coo_array:
     return matrix
 
 
-def _as_groups(groups: Any, N: int) -> tuple[Array, tuple[str, ...]]:
-    if np.shape(groups) not in ((N,), (N, 1)):
-        raise ValueError(
-            f"groups has shape {np.shape(groups)}, but X has {N} rows. Give one group for each row."
-        )
+def as_groups(groups: Any, N: int) -> tuple[Array, tuple[str, ...]]:
+    refuse_shape_of_groups(np.shape(groups), N)
     numbers, names = pd.factorize(np.asarray(groups, dtype=object).ravel(), sort=True)
     if numbers.min() < 0:
-        raise ValueError(f"groups is missing in row {numbers.argmin()}. Give every row a group.")
+        refuse_ungrouped(int(numbers.argmin()))
     return numbers, tuple(map(str, names))
+
+
+def refuse_shape_of_groups(shape: tuple[int, ...], N: int) -> None:
+    if shape not in ((N,), (N, 1)):
+        raise ValueError(
+            f"groups has shape {shape}, but X has {N} rows. Give one group for each row."
+        )
+
+
+def refuse_ungrouped(row: int) -> None:
+    raise ValueError(f"groups is missing in row {row}. Give every row a group.")

@@ -29,6 +29,7 @@ class Chunk(NamedTuple):
     X: Array
     weights: Array | None
     start: int  # the row number of X[0] in the whole table
+    beside: tuple[Array, ...] = ()  # these rows' entries in `Rows.beside`
 
     @property
     def span(self) -> slice:
@@ -46,13 +47,15 @@ class Rows:
     complete: bool = False  # whether the table is known to have no missing cell
     encode: Callable[[Array], Array] | None = None  # applied to each chunk before it is visited
     start: int = 0  # where these rows begin, if they are one part of a larger table
+    beside: tuple[Any, ...] = ()  # arrays with an entry for each row, which a visit needs too
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
     def take(self, index: Array) -> Self:
         weights = None if self.weights is None else self.weights[index]
-        return replace(self, X=self.X[index], weights=weights)
+        beside = tuple(values[index] for values in self.beside)
+        return replace(self, X=self.X[index], weights=weights, beside=beside)
 
     def reduce(
         self,
@@ -94,7 +97,7 @@ class Rows:
         weights = None if self.weights is None else frozen(self.weights[span])
         X = frozen(self.X[span])
         X = X if self.encode is None else frozen(self.encode(X))
-        return Chunk(X, weights, self.start + start)
+        return Chunk(X, weights, self.start + start, tuple(a[span] for a in self.beside))
 
     @cached_property
     def _whole(self) -> Chunk:

@@ -303,12 +303,8 @@ class Estimator(DensityMixin, BaseEstimator):
         both: Any = self._visit(self._new_rows(X), imputing.imputations, self.model_.density.value)
         filled, deviations, vocabulary = both[:, 0], both[:, 1], self.model_.vocabulary
         if is_dask(filled):
-            if vocabulary:
-                filled = filled.map_blocks(with_levels, vocabulary, meta=np.empty((0, 0), object))
-            if as_frame:
-                filled, deviations = (
-                    a.to_dask_dataframe(self._names) for a in (filled, deviations)
-                )
+            filled = self._lazily(filled, as_frame)
+            deviations = deviations.to_dask_dataframe(self._names) if as_frame else deviations
             return (filled, deviations) if return_std else filled
         X = as_table(self, X, reset=False)
         filled, deviations[:, list(vocabulary)] = with_levels(filled, vocabulary, X), np.nan
@@ -333,6 +329,12 @@ class Estimator(DensityMixin, BaseEstimator):
         X, labels = sampling.draw_rows(density, n_samples, generator(self.random_state), row)
         X = with_levels(X, vocabulary)
         return self._frame(X) if as_frame else X, labels
+
+    def _lazily(self, X: Any, as_frame: bool) -> Any:
+        """A Dask array of rows, with level numbers as the levels again."""
+        if vocabulary := self.model_.vocabulary:
+            X = X.map_blocks(with_levels, vocabulary, meta=np.empty((0, 0), object))
+        return X.to_dask_dataframe(self._names) if as_frame else X
 
     def _frame(self, X: Array, index: Any = None) -> pd.DataFrame:
         return pd.DataFrame(X, index, self._names).infer_objects()

@@ -14,13 +14,17 @@ from copulavb.arrays import Array
 from copulavb.components.family import COVARIANCE_TYPES
 from copulavb.data.census import take_census
 from copulavb.data.frames import Vocabulary, with_levels
+from copulavb.data.rows import Rows
+from copulavb.data.shards import Shards
 from copulavb.data.table import Table
 from copulavb.data.threads import serial_blas
 from copulavb.estimators import neighbours as near
 from copulavb.estimators.base import BayesianEstimator
 from copulavb.estimators.inputs import (
+    as_rows,
     as_table,
     declared_kinds,
+    is_dask,
     known_classes,
     vocabulary_of,
 )
@@ -29,15 +33,17 @@ from copulavb.estimators.validation import check_number, check_option, generator
 from copulavb.inference.clustering import cluster
 from copulavb.inference.found import Alternative, Found
 from copulavb.inference.guided import guided
-from copulavb.inference.neighbours.adjusting import adjusted
+from copulavb.inference.neighbours.adjusting import adjustment_for, shifted
+from copulavb.inference.neighbours.field import refuse_oversized_field
 from copulavb.inference.neighbours.fitting import Options
+from copulavb.inference.neighbours.links import links_of
 from copulavb.inference.search import Settings
 from copulavb.labels.dependence import Dependence
 from copulavb.margins.choosing import KINDS
 from copulavb.model import neighbours, predicting
 from copulavb.model.building import model_of
 from copulavb.model.record import Model
-from copulavb.progress import warn
+from copulavb.progress import report, warn
 
 
 class CopulaMixture(BayesianEstimator):
@@ -213,7 +219,7 @@ class CopulaMixture(BayesianEstimator):
         ----------
         X : array, memory map, sparse matrix or data frame of shape (N, D)
             Text is read as categories. NaN, pandas NA and masked cells are missing, and are
-            integrated out. Without neighbours it may be Dask's.
+            integrated out. It may be Dask's, and then so may `coords` and `groups`.
         y : ignored
         sample_weight : array of shape (N,), optional
             Row counts. With `coords` or `graph` only their ratios matter, and a row of weight 0
@@ -235,25 +241,35 @@ class CopulaMixture(BayesianEstimator):
         if not linked and groups is None and known is None:
             return super().fit(X, y, sample_weight=sample_weight)
         with self._fitting():
-            near.refuse_dask(X)
-            rng, N = generator(self.random_state), as_table(self, X, reset=True).shape[0]
-            notice_neighbours_as_y(y, N)
+            rng = generator(self.random_state)
             K = None if self.n_components == "auto" else self.n_components
-            classes, names = (np.empty(0), []) if known is None else known_classes(known, N, K)
             rho = None if self.dependence == "auto" else float(self.dependence)
-            kinds = self.copula == "field" and linked, self.neighbors == "features"
-            options = Options(*kinds, rho, self.n_neighbors, self.rank)
-            layout = near.checked_layout(N, coords, graph, groups, options.in_features)
-            near.refuse_unfit(layout, options, K, bool(names))
+            field, features = self.copula == "field" and linked, self.neighbors == "features"
+            options = Options(field, features, rho, self.n_neighbors, self.rank)
+            divided = near.divisible(X, graph, known, features, field)
+            if field and graph is None:
+                refuse_oversized_field(as_table(self, X, reset=True).shape[0], K or 2, self.rank)
             table, vocabulary = self._prepare(X, sample_weight, rng)
+            N, declared = len(table.rows), self._declared(vocabulary)
+            notice_neighbours_as_y(y, N)
+            classes, names = (np.empty(0), []) if known is None else known_classes(known, N, K)
+            shards = near.shards_of(table.rows, coords, graph, groups, features, divided)
+            layout = shards.layout
+            near.refuse_unfit(layout, options, bool(names))
+            near.refuse_oversized_group(table.rows, shards, K)
 
             links, adjustment = None, None
+            if layout.linked:
+                report("Finding each row's neighbours")
             if linked or groups is not None:
-                links = near.links_of(table, layout, options, classes, names)
-                # With a generator of its own, a search that finds nothing changes nothing.
-                given = table, self._declared(vocabulary), *links[:3], K, deepcopy(rng)
-                if self.adjust and (both := adjusted(*given)):
-                    adjustment, table = both[0], self._table(both[1], vocabulary, rng)
+                links = links_of(table, shards, self.n_neighbors, classes if names else None)
+                if self.adjust:  # with a generator of its own, finding nothing changes nothing
+                    adjustment = adjustment_for(table, declared, links, K, deepcopy(rng))
+                if adjustment:
+                    offsets = adjustment.offsets.values if adjustment.offsets else None
+                    rows = shifted(table.rows, adjustment, offsets, layout)
+                    table = self._table(rows, vocabulary, rng)
+                    links = links.on(table.rows)
             settings, own = self._settings(table), deepcopy(rng)
             alone = cache(partial(self._find, table, vocabulary, rng, any_k=bool(names)))
 
@@ -263,8 +279,9 @@ class CopulaMixture(BayesianEstimator):
             if links is None:
                 found = independent()
             else:
-                task = near.Task(table, self._declared(vocabulary), links, options, settings, own)
+                task = near.Task(table, declared, links, names, options, settings, own)
                 found = near.with_layout(task.run(alone, independent), layout, adjustment)
+                del links, task  # the graph is as large as the results
             self._publish(model_of(found, vocabulary))
             self._label(table.rows)
             r = found.responsibilities
@@ -308,14 +325,16 @@ class CopulaMixture(BayesianEstimator):
 
         `is_outlier`, `score_samples` and `impute` take each row alone, so give them these rows.
         """
-        rows, dependence = self._rows(X), self.model_.dependence
+        check_is_fitted(self)
+        dependence = self.model_.dependence
         if dependence is None or dependence.adjustment is None:
+            self._rows(X)  # which checks the columns
             return X
-        near.refuse_dask(X)
         near.notice_unadjusted(dependence, coords, groups)
-        layout = near.checked_layout(len(rows), coords, None, groups, False)
-        rows = replace(rows, complete=take_census(rows, self._names).missing == 0)
-        values = np.asarray(neighbours.levelled(dependence, rows, layout).X[:], dtype=float)
+        rows, _ = self._levelled(X, dependence, coords, None, groups)
+        if is_dask(X):
+            return self._lazily(rows.X, hasattr(X, "columns"))
+        values = np.asarray(rows.X[:], dtype=float)
         if not isinstance(X, pd.DataFrame):
             return with_levels(values, self.model_.vocabulary)
         frame = X.copy(deep=False)
@@ -338,15 +357,23 @@ class CopulaMixture(BayesianEstimator):
         near.notice_unadjusted(dependence, coords, groups)
         if not given and not dependence.in_features:
             return None
-        near.refuse_dask(X)
-        rows = self._rows(X)
-        features = dependence.in_features or self.neighbors == "features"
-        layout = near.checked_layout(len(rows), coords, graph, groups, features)
-        rows = replace(rows, complete=take_census(rows, self._names).missing == 0)
         with serial_blas():
-            rows = neighbours.levelled(dependence, rows, layout)
+            rows, shards = self._levelled(X, dependence, coords, graph, groups)
             notice_other_units(self.model_, rows, self._names)
-            return neighbours.memberships(self.model_, rows, layout, self.dependence != "auto")
+            return neighbours.memberships(self.model_, rows, shards, self.dependence != "auto")
+
+    def _levelled(
+        self, X: Any, dependence: Dependence, coords: Any, graph: Any, groups: Any
+    ) -> tuple[Rows, Shards]:
+        """New rows, checked, and without what the fit removed."""
+        features = dependence.in_features or self.neighbors == "features"
+        divided = near.divisible(X, graph, in_features=features)
+        X = as_table(self, X, reset=False)
+        rows = as_rows(X, None, self.model_.vocabulary, self.n_jobs, counted=True)
+        shards = near.shards_of(rows, coords, graph, groups, features, divided)
+        near.refuse_oversized_group(rows, shards, self.n_components_)
+        rows = replace(rows, complete=take_census(rows, self._names).missing == 0)
+        return neighbours.levelled(dependence, rows, shards), shards
 
     def _settings(self, table: Table) -> Settings:
         return Settings(

@@ -149,18 +149,28 @@ class ChainCopula(Copula):
         r, w = r[forest.rows], forest.weights[:, None]
         return cls(forest, np.vstack([(w * r[forest.parent]).T @ r, r.mean(0)]), lam)
 
-    def _update(self, densities: Array) -> Beliefs:
-        K, rows = densities.shape[1], slice(None if self.fixed is None else -1, None)
-        self.prior = prior = _best_prior(self.counts)
+    def factors(self) -> tuple[Array, Array, float]:
+        """The best prior for the counts so far, the table for `sweep`, and the KL of (15)."""
+        K, rows = self.counts.shape[1], slice(None if self.fixed is None else -1, None)
+        prior = _best_prior(self.counts)
         logs = expected_logs(prior + self.counts)
         divergence = (self.counts * logs).sum(1) - evidence(prior, self.counts)
         table = np.exp(logs) if self.fixed is None else np.vstack([np.eye(K), np.exp(logs[K])])
-        beliefs, counts = beliefs_on(self.forest, self.w, table, densities)
-        self.counts, self.table = counts, prior + counts
+        return prior, table, divergence[rows].sum()
+
+    def learn(self, prior: Array, counts: Array) -> None:
+        """From a sweep's counts. `table` is the posterior mean."""
+        K = counts.shape[1]
+        self.prior, self.counts, self.table = prior, counts, prior + counts
         self.table /= self.table.sum(1, keepdims=True)
         if self.fixed is not None:
             self.table[:K] = self.fixed * np.eye(K) + (1 - self.fixed) * self.table[K]
-        return beliefs._replace(bound=beliefs.bound - divergence[rows].sum())
+
+    def _update(self, densities: Array) -> Beliefs:
+        prior, table, divergence = self.factors()
+        beliefs, counts = beliefs_on(self.forest, self.w, table, densities)
+        self.learn(prior, counts)
+        return beliefs._replace(bound=beliefs.bound - divergence)
 
     @property
     def lam(self) -> float:

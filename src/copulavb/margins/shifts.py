@@ -1,7 +1,6 @@
 """What is taken out of the rows before they are clustered: b and the trend of (13)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -51,22 +50,15 @@ class Adjustment:
             phrases.append(f"a trend over {'time' if self.trend.box.shape[1] == 1 else 'space'}")
         return phrases
 
-
-@dataclass(frozen=True)
-class Shifted:
-    """The rows of X less `shifts`, in the user's units, worked out for each slice."""
-
-    X: Any
-    margins: Margins
-    shifts: Array  # (N, D)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.X.shape
-
-    def __getitem__(self, index: Any) -> Array:
-        X, projection = np.array(self.X[index], dtype=float), self.margins.projection
-        shifts = projection.cells(self.shifts[index]) if projection else self.shifts[index]
+    def removed(
+        self, offsets: Array | None, X: Array, groups: Array, positions: Array | None = None
+    ) -> Array:
+        """X, in the user's units, less its groups' `offsets` and the trend at its positions."""
+        X, projection = np.array(X, dtype=float), self.margins.projection
+        shifts = np.zeros((len(X), self.margins.D)) if offsets is None else offsets[groups]
+        if self.trend and positions is not None:
+            shifts = shifts + self.trend.basis(positions) @ self.trend.coefficients
+        shifts = projection.cells(shifts) if projection else shifts
         cells = self.margins.mapped(X)
         for m, z, shift in zip(self.margins.maps, cells.T, shifts.T, strict=True):
             x = X[:, m.column]

@@ -1,5 +1,6 @@
 """Each cluster's means and covariances, in the user's units and scikit-learn's shapes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,7 @@ def moments_of_components(margins: Margins, q: Any) -> Moments:
 def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
     """One pass. Rows count by their probabilities, outliers aside, and gaps are imputed."""
     table, margins, q = found.view.table, mixture.margins, found.branches[0][1]
-    kind, D, known = (
-        found.covariance_type or q.family.covariance_type,
-        len(margins.constants),
-        found.responsibilities,
-    )
+    kind, D = found.covariance_type or q.family.covariance_type, len(margins.constants)
     if margins.projection is not None or kind != q.family.covariance_type:
         kind = "diag" if D > MOST_COLUMNS else "full"
     whole = kind in ("full", "tied")
@@ -55,7 +52,7 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
 
     def visit(chunk: Chunk) -> tuple[Array, Array, Array]:
         r = softmax(logits(margins.encode(chunk.X), margins.scaling, q.terms), axis=1)[:, :-1]
-        r = mixture.by_cluster(r) if known is None else known[chunk.span] * r.sum(1, keepdims=True)
+        r = chunk.beside[0] * r.sum(1, keepdims=True) if chunk.beside else mixture.by_cluster(r)
         r = r if chunk.weights is None else r * chunk.weights[:, None]
         r[np.isnan(chunk.X).all(1)] = 0
         both = imputations(mixture, chunk.X, possible=False) if gaps else None
@@ -76,7 +73,8 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
     def add(a: tuple[Array, ...], b: tuple[Array, ...]) -> Any:
         return tuple(map(np.add, a, b))
 
-    count, first, second = table.rows.reduce(
+    known = () if found.responsibilities is None else (found.responsibilities,)
+    count, first, second = replace(table.rows, beside=known).reduce(
         visit, add, mixture.cost + D * (D // 4 if whole else 5)
     )
     count = np.maximum(count, 1e-9)[:, None]

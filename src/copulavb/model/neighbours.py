@@ -1,6 +1,8 @@
 """What a model with a copula over its labels says about new rows and their neighbours."""
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from copulavb.arrays import Array
 from copulavb.components.passes import log_densities
 from copulavb.data.layout import Layout
 from copulavb.data.rows import Rows
+from copulavb.data.shards import Shards
 from copulavb.inference.neighbours.adjusting import cells_of, shifted
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood, graph_and_order
 from copulavb.inference.neighbours.regions import tame_points
@@ -19,6 +22,7 @@ from copulavb.labels.dependence import Dependence
 from copulavb.labels.field import Field
 from copulavb.labels.pair import lam_of
 from copulavb.margins.encoding import Margins
+from copulavb.margins.shifts import Adjustment
 from copulavb.model import predicting
 from copulavb.model.imputing import imputations
 from copulavb.model.record import Mixture, Model
@@ -47,9 +51,10 @@ def _fitted_numbers(dependence: Dependence, layout: Layout) -> Array:
     return pd.Index(dependence.group_names).get_indexer(layout.group_names)
 
 
-def levelled(dependence: Dependence, rows: Rows, layout: Layout) -> Rows:
+def levelled(dependence: Dependence, rows: Rows, shards: Shards) -> Rows:
     """New rows without what the fit removed. A new group's offset is estimated from its rows."""
-    positions, adjustment, offsets = layout.positions, dependence.adjustment, None
+    layout, adjustment, offsets = shards.layout, dependence.adjustment, None
+    positions = layout.positions
     if positions is not None and dependence.n_positions not in (None, positions.shape[1]):
         raise ValueError(
             f"coords has {positions.shape[1]} columns, but this model was fitted with "
@@ -63,16 +68,24 @@ def levelled(dependence: Dependence, rows: Rows, layout: Layout) -> Rows:
             warn("Some rows lie far outside the positions of the fit, where its trend is a guess.")
     if (model := adjustment.offsets) and layout.group_names:
         fitted = _fitted_numbers(dependence, layout)
-        values = model.values[fitted]
+        offsets = model.values[fitted]
         if fitted.min() < 0:
-            Y = cells_of(adjustment.margins, shifted(rows, adjustment, None, positions))
-            if model.steps and layout.linked:
-                graph, _ = graph_and_order(layout, Y, dependence.n_neighbors, rows.n_jobs)
-                Y = graph.averaged_seen(Y, model.steps)
-            sample = Sample(Y, np.ones(len(Y)), layout.groups)
-            values[fitted < 0] = offsets_given(model, sample)[fitted < 0]
-        offsets = values[layout.groups]
-    return shifted(rows, adjustment, offsets, positions)
+            estimate = partial(_own_offsets, adjustment, dependence.n_neighbors)
+            own = np.concatenate(shards.fetch(estimate, shards.rows(rows), shards.layouts()))
+            offsets[fitted < 0] = own[fitted < 0]
+    return shifted(rows, adjustment, offsets, layout)
+
+
+def _own_offsets(
+    adjustment: Adjustment, n_neighbors: int | None, rows: Rows, layout: Layout
+) -> Array:
+    model = adjustment.offsets
+    assert model is not None
+    Y = cells_of(adjustment.margins, shifted(rows, adjustment, None, layout))
+    if model.steps and layout.linked:
+        graph, _ = graph_and_order(layout, Y, n_neighbors, rows.n_jobs)
+        Y = graph.averaged_seen(Y, model.steps)
+    return offsets_given(model, Sample(Y, np.ones(len(Y)), layout.groups))
 
 
 def _independent(model: Model, rows: Rows, layout: Layout) -> Array:
@@ -85,11 +98,20 @@ def _independent(model: Model, rows: Rows, layout: Layout) -> Array:
     return dependence.shares.memberships(densities, layout.groups, fitted)
 
 
-def memberships(model: Model, rows: Rows, layout: Layout, insist: bool) -> Array:
+def memberships(model: Model, rows: Rows, shards: Shards, insist: bool) -> Array:
     """(N, K). With the graph, new rows inform each other; with a field, the fitted map does.
 
     Unless the user chose to `insist`, a graph that predicts the rows worse than none is ignored.
     """
+    # Sending a model to a worker would first work out all that it leaves for later.
+    unused: Any = None
+    needed = model.density if model.dependence and model.dependence.in_features else unused
+    light = replace(model, density=needed, stability=unused, alternatives=unused)
+    each = shards.each(partial(_memberships, light, insist), shards.rows(rows), shards.layouts())
+    return shards.joined(each, len(model.moments.weights))
+
+
+def _memberships(model: Model, insist: bool, rows: Rows, layout: Layout) -> Array:
     dependence, mixture = model.dependence, model.labelling
     assert dependence is not None
     if dependence.rho == 0 or not (layout.linked or dependence.in_features):

@@ -1,28 +1,33 @@
 """Whether the rows ask for offsets of their groups, or for a trend, and what those are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
 from copulavb.arrays import Array
-from copulavb.data.graph import Graph
+from copulavb.data.frames import Blocks
 from copulavb.data.layout import Layout, first_of_each, sums_by_group
-from copulavb.data.rows import Rows
+from copulavb.data.rows import Chunk, Rows
+from copulavb.data.shards import apportioned
 from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
 from copulavb.inference.neighbours.correlation import misfit
+from copulavb.inference.neighbours.links import Links, Shard
 from copulavb.inference.neighbours.preliminary import noise_is_smooth
 from copulavb.inference.neighbours.sketch import Sample, Sketch, offsets_given, sketch_of
 from copulavb.inference.starts import kmeans
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
-from copulavb.margins.shifts import Adjustment, Offsets, Shifted, Trend
+from copulavb.margins.shifts import Adjustment, Offsets, Trend
 
 SAMPLE_ROWS, SAMPLE_GROUPS = 2000, 60
 MOST_ROWS = 200_000  # from which offsets are finally estimated, and residuals compared
+SEEDS = 100  # of the patches that those rows lie in
 MOST_COLUMNS, DIRECTIONS = 50, 20
 SIZES = (1, 2, 3, 4, 6, 8)  # of the sketches
 STEPS = 3  # of averaging, which shows clusters that single rows hide
@@ -31,63 +36,61 @@ LEAST_TREND, LEAST_TOLD = 0.05, 0.25  # nats a row: that a trend gains, and that
 CLEAR_CUT = 0.2  # of their labels' entropy, that rows may leave once a trend is removed
 
 
-def adjusted(
-    table: Table,
-    declared: Mapping[int, str],
-    layout: Layout,
-    graph: Graph | None,
-    order: Array,
-    K: int | None,
-    rng: np.random.Generator,
-) -> tuple[Adjustment, Rows] | None:
-    """What to remove and the rows without it, or None if there is nothing."""
-    small = table.thinned(SAMPLE_ROWS, rng)
-    choices, rows = Choices(small, declared, rounded=True), table.rows
+class Counts(NamedTuple):
+    """For each shard: its rows that have any weight, and the groups that have such rows."""
+
+    rows: Array
+    groups: Array
+
+
+def adjustment_for(
+    table: Table, declared: Mapping[int, str], links: Links, K: int | None, rng: np.random.Generator
+) -> Adjustment | None:
+    """What to remove from the rows, or None if there is nothing."""
+    small, layout = table.thinned(SAMPLE_ROWS, rng), links.shards.layout
+    choices = Choices(small, declared, rounded=True)
     if not len(choices.numeric):
         return None
     if len(choices.numeric) > MOST_COLUMNS:
         options = [choices.projected(small, DIRECTIONS, ranks=False)]
     else:
         options = [choices.straight(False)]
-        if layout.groups.any() and (table.census.low[choices.numeric] >= 0).any():
+        if layout.grouped and (table.census.low[choices.numeric] >= 0).any():
             options.append(choices.bent(small, np.zeros(len(small.X), int)))  # batches multiply
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    order, options = order[weights[order] > 0], [replace(m, categories=()) for m in options]
-    margins = options[0]
+    options = [replace(m, categories=()) for m in options]
+    margins, counts = options[0], Counts(*np.transpose(links.fetch(_counts)))
     if options[-1].cost > margins.cost:
-        index = _some_groups(layout.groups, order)
-        X, groups = np.asarray(rows.X[index], dtype=float), layout.groups[index]
+        X, _, groups = _some_groups(links, counts, [None] * len(links.shards))
         margins = max(options, key=lambda m: _bound_through(m, X, groups, rng))
-    Y = cells_of(margins, rows)
-    whole = Sample(Y, weights, layout.groups)
+    cells = links.keep(partial(_cells, margins))
 
     offsets = None
-    if layout.groups.any():  # averaging does nothing against smooth noise but overstate the rows
-        rough = graph is not None and not noise_is_smooth(table, graph, order)
-        offsets = _offsets(whole, graph if rough else None, order, K, rng)
+    if layout.grouped:  # averaging does nothing against smooth noise but overstate the rows
+        rough = layout.linked and not noise_is_smooth(table, links)
+        offsets = _offsets(links, counts, cells, rough, K, rng)
     if offsets:
-        whole = whole._replace(Y=Y - offsets.values[layout.groups])
+        cells = links.keep(_less, cells, np.split(offsets.values, links.shards.firsts[1:-1]))
     trend = None
-    if layout.positions is not None and graph is not None and layout.positions.shape[1] <= 3:
-        trend = _trend(whole, layout.positions, graph, order, K, rng)
-    if not (offsets or trend):
-        return None
-    adjustment = Adjustment(margins, offsets, trend)
-    shifts = offsets.values[layout.groups] if offsets else None
-    return adjustment, shifted(rows, adjustment, shifts, layout.positions)
+    if layout.positions is not None and layout.positions.shape[1] <= 3:
+        trend = _trend(links, counts, cells, K, rng)
+    return Adjustment(margins, offsets, trend) if offsets or trend else None
 
 
-def shifted(
-    rows: Rows, adjustment: Adjustment, offsets: Array | None, positions: Array | None
-) -> Rows:
-    """Without each row's `offsets`, and without the trend if there are positions."""
-    shifts = np.zeros((len(rows), adjustment.margins.D)) if offsets is None else offsets
-    if adjustment.trend and positions is not None:
-        shifts = shifts + adjustment.trend.basis(positions) @ adjustment.trend.coefficients
-    rows = replace(rows, X=Shifted(rows.X, adjustment.margins, shifts))
-    if adjustment.margins.projection:  # a dense copy of a wide table may not fit
-        return rows
-    return replace(rows, X=rows.collect(lambda chunk: chunk.X, 30 * rows.X.shape[1]))
+def shifted(rows: Rows, adjustment: Adjustment, offsets: Array | None, layout: Layout) -> Rows:
+    """Without each group's `offsets`, and without the trend if there are positions."""
+    beside = (layout.groups, *([] if layout.positions is None else [layout.positions]))
+    remove = partial(adjustment.removed, offsets)
+    if adjustment.margins.projection and type(rows) is Rows:  # a dense copy may not fit
+
+        def some(index: Any) -> Array:
+            return remove(rows.X[index], *(values[index] for values in beside))
+
+        return replace(rows, X=Blocks(rows.X.shape, some))
+
+    def visit(chunk: Chunk) -> Array:
+        return remove(chunk.X, *chunk.beside)
+
+    return replace(rows, X=replace(rows, beside=beside).collect(visit, 30 * rows.X.shape[1]))
 
 
 def cells_of(margins: Margins, rows: Rows) -> Array:
@@ -98,17 +101,57 @@ def cells_of(margins: Margins, rows: Rows) -> Array:
     return Y
 
 
-def _sample(whole: Sample, index: Array) -> Sample:
-    weights = whole.weights[index] / whole.weights[index].mean()
-    return Sample(whole.Y[index], weights, np.unique(whole.groups[index], return_inverse=True)[1])
+def _cells(margins: Margins, shard: Shard) -> Array:
+    return cells_of(margins, shard.rows)
 
 
-def _some_groups(groups: Array, order: Array) -> Array:
+def _less(shard: Shard, Y: Array, offsets: Array) -> Array:
+    return Y - offsets[shard.layout.groups]
+
+
+def _averaged(steps: int, shard: Shard, Y: Array) -> Array:
+    return shard.graph.averaged_seen(Y, steps)
+
+
+def _order(shard: Shard) -> Array:
+    """Without the rows of no weight."""
+    weights = shard.rows.weights
+    return shard.order if weights is None else shard.order[weights[shard.order] > 0]
+
+
+def _counts(shard: Shard) -> tuple[int, int]:
+    order = _order(shard)
+    return len(order), int(np.count_nonzero(np.bincount(shard.layout.groups[order])))
+
+
+def _taken(shard: Shard, Y: Array | None, index: Array) -> Sample:
+    """Some rows of Y, or else of X."""
+    weights = np.ones(len(index)) if shard.rows.weights is None else shard.rows.weights[index]
+    return Sample(
+        shard.values(index) if Y is None else Y[index], weights, shard.layout.groups[index]
+    )
+
+
+def _as_one(samples: Sequence[Sample], firsts: Any) -> Sample:
+    """With a mean weight of 1, and the groups that it has numbered from 0."""
+    Y, weights, groups = map(np.concatenate, zip(*samples, strict=True))
+    groups = groups + np.repeat(firsts[: len(samples)], [len(sample.Y) for sample in samples])
+    return Sample(Y, weights / weights.mean(), np.unique(groups, return_inverse=True)[1])
+
+
+def _some_groups(links: Links, counts: Counts, cells: list) -> Sample:
     """A sample with several rows from each group that it has."""
+    N, G = counts.rows.sum(), counts.groups.sum()
+    count = min(max(SAMPLE_GROUPS, SAMPLE_ROWS * G // N), G)
+    draw = partial(_first_groups, -(-SAMPLE_ROWS // count))
+    return _as_one(links.fetch(draw, cells, apportioned(count, counts.groups)), links.shards.firsts)
+
+
+def _first_groups(each: int, shard: Shard, Y: Array | None, count: int) -> Sample:
+    groups, order = shard.layout.groups, _order(shard)
     present, first = np.unique(groups[order], return_index=True)
-    count = min(max(SAMPLE_GROUPS, SAMPLE_ROWS * len(present) // len(order)), len(present))
     some = order[np.isin(groups[order], present[np.argsort(first)[:count]])]
-    return first_of_each(groups, some, -(-SAMPLE_ROWS // count))
+    return _taken(shard, Y, first_of_each(groups, some, each))
 
 
 def _centred(sample: Sample) -> Array:
@@ -120,8 +163,7 @@ def _centred(sample: Sample) -> Array:
 
 def _bound_through(margins: Margins, X: Array, groups: Array, rng: np.random.Generator) -> float:
     """Of a sketch with offsets, in the user's units."""
-    sample = _sample(Sample(margins.cells(X), np.ones(len(X)), groups), np.arange(len(X)))
-    sample = sample._replace(Y=sample.Y.clip(-1e3, 1e3))
+    sample = Sample(margins.cells(X).clip(-1e3, 1e3), np.ones(len(X)), groups)
     fit = _best(sample, _centred(sample), {max(SIZES)}, rng, offsets=True)
     return fit.bound + float(margins.log_jacobian(X).sum()) - margins.cost
 
@@ -139,19 +181,18 @@ def _best(
 
 
 def _offsets(
-    whole: Sample, graph: Graph | None, order: Array, K: int | None, rng: np.random.Generator
+    links: Links, counts: Counts, cells: list, rough: bool, K: int | None, rng: np.random.Generator
 ) -> Offsets | None:
     """Offsets must beat a mixture that has as many more components as there are groups.
 
-    So groups that merely hold different clusters keep them.
+    So groups that merely hold different clusters keep them. If noise is `rough`, averages over
+    neighbours are tried too.
     """
-    groups, G = whole.groups, int(whole.groups.max()) + 1
-    index, present = _some_groups(groups, order), np.unique(groups[order])
-    sizes, found, most = {*SIZES, K or 1}, None, 0.0
-    for steps in (0,) if graph is None else (0, STEPS):
-        seen = whole if graph is None else whole._replace(Y=graph.averaged_seen(whole.Y, steps))
-        Y, w, g = _sample(seen, index)
-        worth = min(len(order) / len(index) / (1 + graph.degree * steps), 1) if graph else 1.0
+    G, sizes, found, most = len(links.shards.group_sizes), {*SIZES, K or 1}, None, 0.0
+    for steps in (0, STEPS) if rough else (0,):
+        seen = links.keep(partial(_averaged, steps), cells) if steps else cells
+        Y, w, g = _some_groups(links, counts, seen)
+        worth = min(counts.rows.sum() / len(Y) / (1 + links.outline.degree * steps), 1)
         sample = Sample(Y, worth * w, g)
         plain = _best(sample, Y, sizes | {max(sizes) + min(G - 1, max(SIZES))}, rng)
         fits = (_best(sample, points, sizes, rng, True) for points in (Y, _centred(sample)))
@@ -162,40 +203,67 @@ def _offsets(
             found, chosen = Offsets(fit.offsets, fit.means, fit.whitener, *rest), seen
     if found is None:
         return None
-    index = first_of_each(groups, order, max(MOST_ROWS // G, 100))
-    values = np.zeros((G, whole.Y.shape[1]))
-    values[present] = offsets_given(found, _sample(chosen, index))
-    return replace(found, values=values)
+    estimate = partial(_own_offsets, found, max(MOST_ROWS // G, 100))
+    return replace(found, values=np.concatenate(links.fetch(estimate, chosen)))
+
+
+def _own_offsets(model: Offsets, each: int, shard: Shard, Y: Array) -> Array:
+    """Of a shard's groups, from up to `each` rows of each."""
+    groups, order = shard.layout.groups, _order(shard)
+    values = np.zeros((groups.max() + 1, Y.shape[1]))
+    if len(order):
+        sample = _taken(shard, Y, first_of_each(groups, order, each))
+        values[np.unique(sample.groups)] = offsets_given(model, _as_one([sample], [0]))
+    return values
+
+
+def _first_rows(shard: Shard, Y: Array, count: int) -> tuple[Sample, Array, Array]:
+    """With their positions, and the range of all the shard's positions."""
+    positions, index = shard.layout.positions, _order(shard)[:count]
+    assert positions is not None
+    return _taken(shard, Y, index), positions[index], np.array([positions.min(0), positions.max(0)])
+
+
+def _misfits(trend: Trend, fit: Sketch, plain: Sketch, shard: Shard, Y: Array, size: int) -> Array:
+    """Without the trend and with it, in about `size` rows of a shard, and then their number."""
+    graph, positions, seeds = shard.graph, shard.layout.positions, _order(shard)
+    assert positions is not None
+    if not (size and len(seeds)):
+        return np.zeros(3)
+    seeds = seeds[: -(-SEEDS * size // MOST_ROWS)]
+    near = graph.around(seeds, size) if len(graph) > size else np.arange(len(graph))
+    Y, graph = Y[near], graph.take(near)
+    level = Y - trend.basis(positions[near]) @ trend.coefficients
+    return np.array(
+        [misfit(graph, fit.residuals(level)), misfit(graph, plain.residuals(Y)), len(Y)]
+    )
 
 
 def _trend(
-    whole: Sample,
-    positions: Array,
-    graph: Graph,
-    order: Array,
-    K: int | None,
-    rng: np.random.Generator,
+    links: Links, counts: Counts, cells: list, K: int | None, rng: np.random.Generator
 ) -> Trend | None:
     """Layers are a gradient too, so a better bound is not enough.
 
     Without the trend the clusters must be clear, and clearer than with it or else recurring,
     and most of the likeness between neighbours' residuals must be gone.
     """
-    P, index = positions.shape[1], order[:SAMPLE_ROWS]
+    drawn = links.fetch(_first_rows, cells, apportioned(SAMPLE_ROWS, counts.rows))
+    samples, places, corners = zip(*drawn, strict=True)
+    sample, positions = _as_one(samples, links.shards.firsts), np.concatenate(places)
+    n, P = positions.shape
     degree = 3 if P < 3 else 2
     powers = np.array([p for p in product(range(degree + 1), repeat=P) if 0 < sum(p) <= degree])
-    if len(index) < 10 * len(powers):
+    if n < 10 * len(powers):
         return None
-    box = np.array([positions.min(0), positions.max(0)])
+    box = np.array([np.min(corners, axis=(0, 1)), np.max(corners, axis=(0, 1))])
     trend = Trend(box, powers, np.zeros(len(powers)), np.empty(0))
-    trend = replace(trend, centre=trend.basis(positions[index]).mean(0))
-    sample, basis = _sample(whole, index), trend.basis(positions[index])
-    cells, fits = np.nan_to_num(sample.Y), []
+    trend = replace(trend, centre=trend.basis(positions).mean(0))
+    basis, Y, fits = trend.basis(positions), np.nan_to_num(sample.Y), []
     for terms in (basis, basis[:, powers.sum(1) == 1]):  # a bendy one can follow the regions too
-        level = cells - terms @ np.linalg.lstsq(terms, cells)[0]
+        level = Y - terms @ np.linalg.lstsq(terms, Y)[0]
         for size in [K] if K else SIZES[1:]:
             fits.append(sketch_of(sample, kmeans(level, sample.weights, size, rng), False, basis))
-    fit = max(fits, key=lambda s: s.bound - len(index) * s.entropy)  # slices of a cluster overlap
+    fit = max(fits, key=lambda s: s.bound - n * s.entropy)  # slices of a cluster overlap
     if fit.entropy > CLEAR_CUT * entr(fit.r.mean(0)).sum():
         return None
     plain = max(
@@ -215,12 +283,9 @@ def _trend(
     left = centred - basis @ np.linalg.lstsq(basis, centred)[0]
     recur = fit.r.mean(0).max() < 0.75 and (left**2).sum() > (centred**2).sum() / 2
     kept = recur and fit.entropy < plain.entropy + 0.02 and told(fit) > told(plain) - 0.05
-    if not (parted or kept) or fit.bound - plain.bound < LEAST_TREND * len(index):
+    if not (parted or kept) or fit.bound - plain.bound < LEAST_TREND * n:
         return None
-    near = graph.around(order[:100], MOST_ROWS) if len(graph) > MOST_ROWS else np.arange(len(graph))
-    Y, graph = whole.Y[near], graph.take(near)
-    level = Y - trend.basis(positions[near]) @ fit.trend
-    halved = 2 * misfit(graph, fit.residuals(level)) + LEAST_TREND < misfit(
-        graph, plain.residuals(Y)
-    )
-    return replace(trend, coefficients=fit.trend) if halved else None
+    trend = replace(trend, coefficients=fit.trend)
+    each = np.array(links.fetch(partial(_misfits, trend, fit, plain), cells, links.even(MOST_ROWS)))
+    after, before = np.average(each[:, :2], axis=0, weights=each[:, 2])
+    return trend if 2 * after + LEAST_TREND < before else None

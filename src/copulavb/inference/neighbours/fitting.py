@@ -11,33 +11,31 @@ from copulavb.arrays import Array
 from copulavb.components.learning import first_posterior
 from copulavb.components.passes import log_densities
 from copulavb.components.posterior import Posterior
-from copulavb.data.graph import Graph, shuffled_order
-from copulavb.data.layout import Layout, first_of_each
-from copulavb.data.rows import Rows
-from copulavb.data.sample import thin
+from copulavb.data.graph import shuffled_order
 from copulavb.inference.climbing import Fit, Stopping, climb
 from copulavb.inference.found import Found, found_by
-from copulavb.inference.neighbours import tiles
+from copulavb.inference.neighbours import finishing, tiles
 from copulavb.inference.neighbours.annotated import from_known
 from copulavb.inference.neighbours.features import spectral_start
 from copulavb.inference.neighbours.field import FieldSearch, Sites
+from copulavb.inference.neighbours.finishing import Finished, Reading, announce, climbed
+from copulavb.inference.neighbours.links import Links
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood, beliefs_of, graph_and_order
+from copulavb.inference.neighbours.patches import Patches, patches_of, taken
 from copulavb.inference.neighbours.regions import Regions, tame_points
 from copulavb.inference.neighbours.search import RegionSearch
 from copulavb.inference.neighbours.trials import FEW, Choice, Trials
-from copulavb.inference.optima import swamped
 from copulavb.inference.partitions import hard_labels, order_by_weight
 from copulavb.inference.search import Search, Settings
-from copulavb.inference.view import View, view_of
+from copulavb.inference.view import KEPT_CELLS, View, view_of
 from copulavb.labels.chain import ChainCopula
 from copulavb.labels.dependence import Dependence
 from copulavb.labels.field import Field
 from copulavb.labels.pair import lam_of, rho_of
 from copulavb.labels.prototypes import prototypes_of
 from copulavb.margins.encoding import Margins
-from copulavb.progress import report
 
-WHOLE_UP_TO, PATCH_ROWS, PATCHES = 30_000, 20_000, 150
+WHOLE_UP_TO = 30_000  # rows. A larger graph is searched in patches
 CURVED_LAM = 0.95  # for neighbours in feature space, which must outvote the components' shapes
 LOOSER = 20  # than `tol`: boundaries creep long after the clusters have settled
 
@@ -50,75 +48,70 @@ class Options(NamedTuple):
     rank: int | None
 
 
-class Links(NamedTuple):
-    """The graph is None for neighbours in feature space, which the fit itself finds."""
-
-    layout: Layout
-    graph: Graph | None
-    order: Array  # shuffles the rows
-    classes: Array | None  # each row's known label, or -1
-    names: list
-
-
 def fit_with_neighbours(
     alone: Found,
     margins: Margins,
     links: Links,
+    names: list,
     options: Options,
     settings: Settings,
     rng: np.random.Generator,
     places: Callable[[], Array],
 ) -> Found | None:
-    """None if labels show no dependence. `places` gives the rows' positions in feature space."""
+    """None if labels show no dependence.
+
+    `names` are those of the known labels, and `places` gives the rows' positions in feature space.
+    With a field or neighbours in feature space, the table must be one shard in this process.
+    """
     view, rho, n_neighbors = view_of(alone.view.table, margins), *options[2:4]
-    stopping = replace(settings.stopping, nats=LOOSER * settings.stopping.nats)
-    (layout, graph, order), rows, by_k = links[:3], view.rows, dict[int, float]()
-    unit = 1.0
-    if rows.weights is not None:  # copies of a row share its noise, so only ratios can count
-        unit = float(rows.weights[rows.weights > 0].mean())
-        rows = replace(rows, weights=rows.weights / unit)
-        stopping = replace(stopping, nats=stopping.nats / unit)
+    census, N, by_k = view.table.census, len(view.table.rows), dict[int, float]()
+    unit = census.weight / census.rows  # copies of a row share its noise, so only ratios can count
+    stopping = replace(settings.stopping, nats=LOOSER * settings.stopping.nats / unit)
     log_jacobian = view.log_jacobian / unit
 
-    if graph is None:
-        Z = places()
-        layout = layout._replace(positions=Z)
+    if options.in_features:
+        Z, (shard,) = places(), links.members
+        layout = shard.layout._replace(positions=Z)
         limits = settings.K, int(alone.clusters.max()) + 1, settings.max_K
         labels, K, n_neighbors = spectral_start(Z, shuffled_order(Z), *limits, n_neighbors, rng)
-        graph, order = graph_and_order(layout, Z, n_neighbors, rows.n_jobs)
-    if not graph.adjacency.nnz:
+        graph, order = graph_and_order(layout, Z, n_neighbors, shard.rows.n_jobs)
+        links = replace(links, members=[replace(shard, layout=layout, graph=graph, order=order)])
+    if not links.outline.linked:
         return None
-    whole = Neighbourhood(rows, graph, graph.is_forest, order, links.classes)
+    room = N * view.sample.X.shape[1] <= KEPT_CELLS
+    reading = Reading(margins, unit, links.outline.is_forest, room)
     if options.in_features:
-        choice = None if K == 1 else _start_curves(view, whole, labels, K, settings, rho)
-        part = whole
+        if K == 1:
+            return None
+        near, index = reading.near(links.members[0]), np.sort(order[:WHOLE_UP_TO])
+        trials = _trials(view, reading, taken(links.members[0], index), settings, rho)
+        q = trials.components(labels[index], K, trials.family("full"))
+        lam = CURVED_LAM if rho is None else float(lam_of(rho, K))
+        choice: Choice | None = Choice(Fit(q, near.copula(beliefs_of(labels, K), lam, lam)))
     else:
-        N = len(rows)  # a large graph is searched in patches
-        index = _patches(view, whole, rng) if N > WHOLE_UP_TO else np.arange(N)
-        trials = _trials(view, whole, index, settings, rho)
-        (choice, by_k), part = _start_regions(trials, view, alone, rng), trials.near
+        small = len(links.shards) == 1 and N <= WHOLE_UP_TO
+        patches = links.fetch(taken)[0] if small else patches_of(links, margins, rng)
+        trials = _trials(view, reading, patches, settings, rho)
+        (choice, by_k), near = _start_regions(trials, view, alone, rng), trials.near
     if choice is None:
         return None
     tau, rule = choice.tau, choice.discriminant
-    if rule is not None:
-        points = rows.collect(partial(tame_points, view.margins, view.boxes), 20)
-        whole = replace(whole, told=rule.evidence(graph, points))
-        del points
-        choice.start.labels.told = whole.told[index]  # type: ignore[index]
-    fit = _finished_whole(whole, part, choice, stopping)
+    fit, memberships = _finished(view, links, reading, near, choice, stopping)
+    r = links.shards.joined(memberships, fit.q.K)
 
     if options.field:
+        (shard,) = links.members
+        layout = shard.layout
         assert layout.positions is not None
-        sites = Sites(rows, layout.positions, layout.groups, order)
-        fields = FieldSearch(sites, fit.q, fit.labels.r, options.rank, rng)
+        sites = Sites(reading.rows(shard.rows), layout.positions, layout.groups, shard.order)
+        fields = FieldSearch(sites, fit.q, r, options.rank, rng)
         copula, basis = fields.imposed(rho) if options.in_features else fields.chosen(rho)
-        copula.known = links.classes
-        fit = fields.finish(copula, replace(stopping, updates=np.inf), _announce)
+        copula.known = shard.known
+        fit = fields.finish(copula, replace(stopping, updates=np.inf), announce)
+        r = fit.labels.r
     ranking, labelling = order_by_weight(fit.q), fit.labels
-    r, scores = labelling.r, np.array(fit.trace) + log_jacobian
-    for start in range(0, len(r), 1 << 16):  # in place, since r may be the largest array of all
-        r[start : start + (1 << 16)] = r[start : start + (1 << 16), ranking]
-    by_k = {K: len(rows) * score + log_jacobian for K, score in sorted(by_k.items())}
+    r, scores = _ranked(r, ranking), np.array(fit.trace) + log_jacobian
+    by_k = {K: N * score + log_jacobian for K, score in sorted(by_k.items())}
     by_k = by_k or {fit.q.K: float(scores[-1])}
     dependence = Dependence(0.0, scores, by_k, in_features=options.in_features, tau=tau)
     if options.field:
@@ -137,7 +130,7 @@ def fit_with_neighbours(
             table=table,
             discriminant=rule and rule.take(ranking),
         )
-    names = [links.names[k] if k < len(links.names) else None for k in ranking]
+    names = [names[k] if k < len(names) else None for k in ranking]
     # The model adds the Jacobian of the user's own weights.
     fit = fit._replace(trace=tuple(scores - view.log_jacobian))
     return replace(
@@ -149,24 +142,12 @@ def fit_with_neighbours(
     )
 
 
-def _announce(number: int) -> None:
-    if number % 10 == 0:
-        report(f"Passing messages between neighbours: round {number}")
-
-
-def _finished(rows: Rows, starts: list[Fit], stopping: Stopping) -> Fit:
-    """A background that takes over is standing in for clusters, so the fit goes on without it.
-
-    The start is taken from a list, so that its messages can be freed.
-    """
-    report("Passing messages between neighbours")
-    q = starts[0].q
-    fit = climb(rows, starts.pop(), stopping, _announce)
-    if not swamped(fit.q):
-        return fit
-    family = replace(q.family, boxes=q.family.boxes[:0])
-    q = Posterior(family, q.prior, replace(q.summary, outliers=0))
-    return climb(rows, Fit(q, fit.labels), stopping, _announce)
+def _ranked(r: Array, ranking: Array) -> Array:
+    if not isinstance(r, np.ndarray):  # Dask's
+        return r[:, ranking]
+    for start in range(0, len(r), 1 << 16):  # in place, since r may be the largest array of all
+        r[start : start + (1 << 16)] = r[start : start + (1 << 16), ranking]
+    return r
 
 
 def _one_for_each_cluster(
@@ -188,16 +169,15 @@ def _one_for_each_cluster(
 
 
 def _trials(
-    view: View, whole: Neighbourhood, index: Array, settings: Settings, rho: float | None
+    view: View, reading: Reading, patches: Patches, settings: Settings, rho: float | None
 ) -> Trials:
-    """On these rows, in this order."""
-    X = np.asarray(view.table.rows.X[index], dtype=float)
+    X, weights, graph, order, known = patches
     part = view.on(replace(view.table, X=X, weights=np.ones(len(X)), whole=False))
-    near, sample = whole if len(index) == len(whole.rows) else whole.take(index), part.sample
-    if near.rows.weights is not None:
-        sample = replace(sample, weights=near.rows.weights)
+    sample = (
+        part.sample if weights is None else replace(part.sample, weights=weights / reading.unit)
+    )
     part = replace(part, sample=sample, boxes=view.boxes, has_gross=view.has_gross)
-    return Trials(part, replace(near, rows=sample), settings, rho)
+    return Trials(part, Neighbourhood(sample, graph, reading.exact, order, known), settings, rho)
 
 
 def _start_regions(
@@ -219,51 +199,29 @@ def _start_regions(
     return choice, by_k
 
 
-def _finished_whole(
-    whole: Neighbourhood, part: Neighbourhood, choice: Choice, stopping: Stopping
-) -> Fit:
-    """On all the rows, from what the search chose on a `part` of them."""
-    start, N = choice.start, len(whole.rows)
-    q, copula = start.q, start.labels
+def _finished(
+    view: View,
+    links: Links,
+    reading: Reading,
+    near: Neighbourhood,
+    choice: Choice,
+    stopping: Stopping,
+) -> Finished:
+    """On all the rows, from what the search chose on those of `near`."""
+    start, rule, rows = choice.start, choice.discriminant, view.table.rows
+    points, copula = partial(tame_points, view.margins, view.boxes), start.labels
     stopping = replace(stopping, updates=FEW if choice.held else np.inf)
-    if len(part.rows) == N:
-        return _finished(whole.rows, [start], stopping)
-    if whole.exact:
-        chain = ChainCopula(whole.forest, copula.counts, copula.fixed)
-        chain.tau, chain.known = copula.tau, whole.known
-        return _finished(whole.rows, [Fit(q, chain)], stopping)
-    densities = copula.evidence(log_densities(part.rows, q.terms), None)
-    steps = part.best_steps(densities, copula.lam, copula.offsets)
-    if N > 2 * tiles.TILE_ROWS:
-        return tiles.in_tiles(whole, _finished(part.rows, [start], stopping), choice.tau, steps)
-    r = whole.first_beliefs(
-        log_densities(whole.rows, q.terms) if whole.told is None else whole.told, steps
-    )
-    starts = [Fit(q, whole.copula(r, copula.lam, copula.lam, choice.tau))]
-    starts[0].labels.offsets = copula.offsets
-    del r
-    return _finished(whole.rows, starts, stopping)
-
-
-def _start_curves(
-    view: View, whole: Neighbourhood, labels: Array, K: int, settings: Settings, rho: float | None
-) -> Choice:
-    """For neighbours in feature space, from the spectral `labels`."""
-    index = np.sort(whole.order[:WHOLE_UP_TO])
-    trials = _trials(view, whole, index, settings, rho)
-    q = trials.components(labels[index], K, trials.family("full"))
-    lam = CURVED_LAM if rho is None else float(lam_of(rho, K))
-    return Choice(Fit(q, whole.copula(beliefs_of(labels, K), lam, lam)))
-
-
-def _patches(view: View, whole: Neighbourhood, rng: np.random.Generator) -> Array:
-    """Rows around seeds that favour unusual values, so that rare regions are among them."""
-    pool = whole.order[:PATCH_ROWS]
-    encoded = view.margins.encode(np.asarray(view.table.rows.X[pool], dtype=float))
-    values = np.nan_to_num(view.margins.points(encoded)).clip(-1e6, 1e6)
-    seeds = pool[thin(values, np.ones(len(pool)), PATCHES, rng)[0]]
-    if whole.known is not None:
-        seeds = np.append(seeds, first_of_each(whole.known, whole.order, PATCHES))
-    while len(index := whole.graph.around(seeds, PATCH_ROWS)) < PATCH_ROWS:  # pieces are small
-        seeds = np.append(seeds, whole.order[: 2 * len(seeds)])
-    return index
+    copula.told = tiles.told_by(rule, points, near).told
+    if len(links.shards) == 1 and len(near.rows) == len(rows):
+        fit = climbed(near.rows, [start], stopping)
+        return Finished(fit, [fit.labels.r])
+    if near.exact:
+        return finishing.chained(links, reading, rows, start, stopping)
+    densities = copula.evidence(log_densities(near.rows, start.q.terms), None)
+    steps = near.best_steps(densities, copula.lam, copula.offsets)
+    coupling = tiles.Coupling(copula.lam, copula.offsets, choice.tau, steps, rule, points)
+    if len(links.shards) == 1 and len(rows) <= 2 * tiles.TILE_ROWS:
+        return finishing.whole(links, reading, start.q, coupling, stopping)
+    q, copula = climbed(near.rows, [start], stopping)[:2]
+    coupling = coupling._replace(lam=copula.lam, offsets=copula.offsets)
+    return finishing.held(links, reading, q, coupling)

@@ -1,13 +1,14 @@
 """A quick independent fit, for rows whose noise is so smooth that a thorough one would slice it."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from copulavb.arrays import Array
-from copulavb.data.graph import Graph
 from copulavb.data.table import Table
 from copulavb.inference.found import Found
+from copulavb.inference.neighbours.links import Links, Shard
 from copulavb.inference.peaks import peaks_of
 from copulavb.inference.search import Search, Settings
 from copulavb.inference.view import view_of
@@ -18,17 +19,25 @@ SAMPLE_ROWS, MOST_COLUMNS, MOST_K = 1000, 50, 8
 SMOOTH, LAG = 1.15, 8
 
 
-def noise_is_smooth(table: Table, graph: Graph, order: Array) -> bool:
-    """Whether, in most columns, rows a few steps apart differ more than neighbours do."""
-    starts, others, b = graph.adjacency.indptr, graph.adjacency.indices, order[: 2 * SAMPLE_ROWS]
+def _gaps(columns: Array, shard: Shard, count: int) -> Array:
+    """(2, n, D): from some rows to a neighbour, and to a row a few steps away."""
+    graph, b = shard.graph, shard.order[:count]
+    starts, others = graph.adjacency.indptr, graph.adjacency.indices
     b = b[starts[b + 1] - starts[b] > 1]
-    if len(b) < 50 or len(table.varying) > MOST_COLUMNS:
-        return False
     a, c = others[starts[b]], others[starts[b + 1] - 1]
     if graph.ranks is not None:
-        c = np.argsort(graph.ranks)[graph.ranks[a] - LAG]
-    A, B, C = (np.asarray(table.rows.X[i], dtype=float)[:, table.varying] for i in (a, b, c))
-    gaps = np.nan_to_num(np.abs([A - B, A - C]))
+        c = np.argsort(graph.ranks).take(graph.ranks[a] - LAG, mode="wrap")
+    A, B, C = (shard.values(i)[:, columns] for i in (a, b, c))
+    return np.nan_to_num(np.abs([A - B, A - C]))
+
+
+def noise_is_smooth(table: Table, links: Links) -> bool:
+    """Whether, in most columns, rows a few steps apart differ more than neighbours do."""
+    if len(table.varying) > MOST_COLUMNS:
+        return False
+    gaps = np.hstack(links.fetch(partial(_gaps, table.varying), links.even(2 * SAMPLE_ROWS)))
+    if gaps.shape[1] < 50:
+        return False
     near, far = np.minimum(gaps, np.quantile(gaps, 0.8, axis=(0, 1))).mean(1)  # boundaries aside
     return bool(np.mean(far > SMOOTH * near) > 0.5)
 
