@@ -184,11 +184,13 @@ def beliefs_on(forest: Forest, w: Array, table: Array, densities: Array) -> tupl
     """q(Z) with the factors of `sweep` held, whose bound is log Z, and the expected counts."""
     top = densities.max(1, keepdims=True)
     # The floor, far below anything that counts, keeps r / exp(l) defined.
-    likelihood = np.exp(np.maximum(densities - top, -300))
+    likelihood = np.maximum(densities - top, -300)
+    np.exp(likelihood, out=likelihood)  # in place throughout, since a chain may be very long
     ordered, r = likelihood[forest.rows], np.empty(densities.shape)
     log_Z, counts = sweep(forest, w, table, ordered)
     r[forest.rows] = ordered
-    correction = np.divide(np.maximum(r, 1e-300), likelihood, out=likelihood)
+    correction = np.divide(np.maximum(r, 1e-300, out=ordered), likelihood, out=likelihood)
     total = correction @ np.ones((len(table) - 1, 1))
     pseudo = float((top - np.log(total)).sum())
-    return Beliefs(r, np.log(correction / total), pseudo, float(top.sum() + log_Z)), counts
+    log_prior = np.log(np.divide(correction, total, out=correction), out=correction)
+    return Beliefs(r, log_prior, pseudo, float(top.sum() + log_Z)), counts
