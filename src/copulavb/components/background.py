@@ -30,8 +30,8 @@ def boxes_for(spread: Spread, blur: Array, gross: Array, stacked: Array, widths:
         reach = 2 * np.median(np.abs(gross), axis=0)
         boxes.append([np.minimum(low, -reach), np.maximum(high, reach)])
     # A stack is as tight as a cluster can be. A box just as tight leaves a component nothing to
-    # gain from it.
+    # gain from it. Around an interval, it has the entropy of a Gaussian with the cell's variance.
     for row, variances in zip(stacked, widths, strict=True):
-        half = np.maximum(np.sqrt(blur + variances), 1e-9 * np.abs(row))
+        half = np.maximum(np.sqrt(blur + variances * np.pi * np.e / 2), 1e-9 * np.abs(row))
         boxes.append([row - half, row + half])
     return np.array(boxes)[: len(boxes) if len(blur) else 0]

@@ -172,7 +172,9 @@ class Moves:
         q = self.q
         distances = np.array([(self._whitened(k, q.m) ** 2).sum(1) for k in range(q.K)])
         fit = (q.terms.log_norm + q.terms.log_weights)[:, None] - distances / 2
-        fit += q.terms.log_levels @ np.exp(q.terms.log_levels).T
+        # Without a floor, the halves of a class that is split on one item would look far apart.
+        chances = np.exp(q.terms.log_levels)
+        fit += np.log(chances + q.family.levels.shares / 10) @ chances.T
         np.fill_diagonal(fit, -np.inf)
         return fit.argmax(0)
 
