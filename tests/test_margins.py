@@ -111,6 +111,15 @@ def test_a_bound_on_intervals_is_just_below_their_probability(kind):
     assert 0 < model.score(X) - model.elbo_ / 3000 < 0.1
 
 
+def test_heaps_get_their_own_probabilities():
+    rng = np.random.default_rng(0)
+    x = rng.normal(80, 12, (5000, 1))
+    X, grid = np.where(rng.random(x.shape) < 0.5, (x / 5).round() * 5, x.round()), np.arange(200.0)
+    chances = np.exp(fit(X).score_samples(grid[:, None]))
+    assert chances.sum() == pytest.approx(1, abs=2e-3)
+    assert chances[::5].sum() == pytest.approx(0.6, abs=0.03)
+
+
 def test_the_density_sums_and_integrates_to_1():
     frame = table()[0]
     discrete = fit(frame[["count", "rating", "colour"]])

@@ -221,3 +221,23 @@ def test_stray_zeros_are_kept_drawn_and_counted():
     assert (model.sample(4000)[0] == 0).mean() == pytest.approx(0.3, abs=0.03)
     grid = np.indices((40, 40)).reshape(2, -1).T
     assert np.exp(model.score_samples(grid)).sum() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("slips", [0, 0.005, 0.02])
+@pytest.mark.parametrize("items", [6, 12])
+def test_the_clearest_classes_are_no_copies(items, slips):
+    r = R(0)
+    y = r.integers(3, size=3000)
+    answers = np.repeat([[1, 1], [1, 0], [0, 0]], items // 2, 1)[y] > 0
+    right(answers ^ (r.random(answers.shape) < slips), y, least=0.97)
+
+
+def test_rows_on_three_exact_points():
+    y = np.repeat([0, 1, 2], 40)
+    right(np.array([[1, 5], [5, 1], [9, 7.0]])[y], y)
+
+
+def test_many_clear_classes_are_no_copies():
+    r = R(0)
+    answers, y = r.random((25, 20)) < 0.5, r.integers(25, size=1000)
+    right(answers[y] ^ (r.random((1000, 20)) < 0.01), y)

@@ -4,6 +4,8 @@ The bound reads weights as counts, and would make a cluster of each heavy row. R
 chance, as answers do, are counts. Copies and survey weights are not.
 """
 
+from itertools import combinations
+
 import numpy as np
 
 from copulavb.arrays import Array
@@ -11,6 +13,7 @@ from copulavb.data.census import Census
 from copulavb.data.sample import effective
 
 SURPLUS = 10  # times as many ties as near ties suggest: dependence between columns gives a few
+HANDFUL = 20  # rows
 RAREST = 200  # the most times that the rarest row of a scaled frequency table can have been seen
 
 
@@ -20,6 +23,15 @@ def informative_weights(X: Array, weights: Array, census: Census | None, sampled
     Survey weights are looked for only if the rows may have been `sampled`, since a whole weight
     must otherwise equal that many copies.
     """
+    listed = weights.sum() if census is None else census.rows
+    counted = _counted(X, weights, census, sampled)
+    # Many rows on a handful of values are exact classes, sooner than copies of a tiny table.
+    return (
+        weights * (listed / weights.sum()) if counted.sum() < min(HANDFUL, listed / 10) else counted
+    )
+
+
+def _counted(X: Array, weights: Array, census: Census | None, sampled: bool) -> Array:
     if census is not None:
         size = census.weight**2 / census.squares
         # A table of frequencies lists no row twice.
@@ -45,13 +57,26 @@ def _as_counts(weights: Array) -> Array | None:
 
 
 def _tie_by_chance(X: Array, counts: Array) -> bool:
-    """Whether equal rows are about as common as rows that differ in one column suggest."""
+    """Whether equal rows are about as common as rows that differ in a column or two suggest."""
     codes = np.array([np.unique(x, return_inverse=True)[1] for x in X.T[:200]], np.uint64)
     keys = codes * np.random.default_rng(0).integers(2**63, size=(len(codes), 1), dtype=np.uint64)
-    whole, squares, expected = keys.sum(0), counts @ counts, 0.0
-    for d in np.argsort(np.where(codes.any(1), codes.max(1), np.inf))[:10]:
-        near = np.bincount(np.unique(whole - keys[d], return_inverse=True)[1], counts)
+    whole, squares = keys.sum(0), counts @ counts
+    surplus = (squares - 1.25 * counts.sum()) / SURPLUS
+    columns = np.argsort(np.where(codes.any(1), codes.max(1), np.inf))[:10].tolist()
+
+    def differing(*where: int) -> float:
+        """The pairs of rows that differ, but nowhere else."""
+        rest = whole - keys[list(where)].sum(0)
+        alike = np.bincount(np.unique(rest, return_inverse=True)[1], counts)
+        return float(alike @ alike - squares)
+
+    near = {d: differing(d) for d in columns}
+    for d in columns:
         shares = np.bincount(codes[d].astype(int), counts) / counts.sum()
-        odds = shares @ shares / max(1 - shares @ shares, 1e-12)
-        expected = max(expected, (near @ near - squares) * odds)
-    return bool(squares - counts.sum() < SURPLUS * expected + counts.sum() / 4)
+        if surplus < near[d] * (shares @ shares) / max(1 - shares @ shares, 1e-12):
+            return True
+    # Within clear classes, cells tie far more often than their column's shares say. But a second
+    # difference is then as much rarer than the first as the first is than none.
+    pairs = [(d, e) for d, e in combinations(columns, 2) if near[d] and near[e]]
+    twice = sum(differing(d, e) - near[d] - near[e] for d, e in pairs)
+    return bool(surplus * (twice + counts.min() ** 2) < sum(near[d] * near[e] for d, e in pairs))

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from copulavb.arrays import Array
+from copulavb.margins.heaps import crowded, rows_between, spreading
 from copulavb.margins.maps import Map
 
 MOST_RANKS = 7  # a column with no more values than this, which recur, is a rating or a code
@@ -49,9 +50,20 @@ class Column:
         return bool(low), bool(high)
 
     @cached_property
+    def heaps(self) -> tuple[Array, Array] | None:
+        return spreading(self.values, self.weights, self.base.step)
+
+    @cached_property
     def spikes(self) -> Array:
-        """The places in `values` of the largest piles that are not at an end."""
-        places = 1 + np.flatnonzero(self._excess[1:-1] > 0)
+        """The places in `values` of the largest lone piles that are not at an end."""
+        values, half = self.values, self.base.step / 2
+        inside = (values > values[0] + half) & (values < values[-1] - half)
+        close, around = (
+            rows_between(values, self.weights, values - reach, values + reach) - self.weights
+            for reach in (3 * half, 7 * half)
+        )
+        tight = crowded(close, around)
+        places = np.flatnonzero((self._excess > 0) & inside & ~tight & (self.heaps is None))
         return np.sort(places[np.argsort(-self._excess[places], kind="stable")[:3]])
 
     def mapped(self, kind: str, x: Array, g: Array) -> Map:
@@ -63,6 +75,11 @@ class Column:
         inner = np.concatenate([[first], x[(x > first) & (x < last)], [last]])
         x, g = inner, _continued(inner, x, g)
         edges = [_continued(values + side * step / 2, x, g) for side in (1, -1) if low or high]
+        if self.heaps:
+            heaped, spread = self.heaps
+            knots = np.union1d(x, spread)
+            inside = (knots >= spread[0]) & (knots <= spread[-1])
+            x, g = np.where(inside, np.interp(knots, spread, heaped), knots), np.interp(knots, x, g)
         for i in self.spikes:
             # As wide as its rows would be, at the density of the rows around them.
             share = self.weights[i] / self.weights.sum()

@@ -19,7 +19,7 @@ SHIFTS = np.geomspace(0.003, 8, 9)  # c, in standard deviations
 def identity(column: Column) -> Map:
     if column.ranked:  # the distances between codes mean nothing
         return column.by_rank(np.arange(len(column.values) - 1.0))
-    if not any(column.piles) and not len(column.spikes):
+    if not (any(column.piles) or len(column.spikes) or column.heaps):
         return column.base
     ends = column.values[[0, -1]]
     return column.mapped(column.base.kind, ends, ends - ends[0])

@@ -111,17 +111,20 @@ def columns(model: Any) -> list[str]:
         for kind, phrase in _KINDS.items()
         if (held := [name for name in kinds if kinds[name] == kind])
     ]
-    piles, spikes, codes = [], [], []
+    piles, spikes, heaps, codes = [], [], [], []
     for j, m in geometry.maps_of(model).items():
         codes += [f"{code:g} in {names[j]}" for code in m.codes]
         if m.kind != "ordinal":
             ends = [f"{end:g}" for end, pile in ((m.least, m.below), (m.most, m.above)) if pile]
             piles += [f"{names[j]} at {' and '.join(ends)}"] * bool(ends)
             wide = (np.diff(m.x) == 0) & (np.diff(m.g) > _WIDE_PILE * m.scale)
-            spikes += [f"{names[j]} at {m.wrapped(x):g}" for x in m.x[1:][wide]]
+            places = [f"{names[j]} at {m.wrapped(x):g}" for x in np.unique(m.x[1:][wide])]
+            heaps += [names[j]] * (len(places) > 2)
+            spikes += places * (len(places) <= 2)
     remarks = {
         "Rows pile up at an end, which is taken as a limit": piles,
         "Rows pile up on one value, which makes no cluster by itself": spikes,
+        "Rows heap up on some values, which is taken as coarser rounding": heaps,
         "Taken as codes for 'no answer', and so as empty": codes,
     }
     lines += [f"{remark}: {listed(held)}" for remark, held in remarks.items() if held]
