@@ -131,6 +131,14 @@ def test_no_pass_and_no_step_on_the_prior_lowers_the_bound(kind, extras):
     assert bounds[-1] > bounds[0] + 1
 
 
+def test_no_prior_is_learned_when_the_background_has_every_row():
+    _, q = problem(200, 3, 4, "full", background=True)
+    s = q.summary
+    none = {name: 1e-260 * getattr(s, name) for name in ("count", "mass", "scatter")}
+    q = q.updated(replace(s, **none, outliers=200.0))
+    assert learn_prior(q).prior is q.prior
+
+
 @pytest.mark.parametrize("kind", TYPES)
 def test_the_learned_prior_is_a_maximum(kind):
     _, q = problem(200, 3, 4, kind)

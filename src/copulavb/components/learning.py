@@ -30,7 +30,7 @@ def learn_prior(q: Posterior) -> Posterior:
     if len(q.prior.alpha):
         alpha = q.family.levels.best_alpha(q.prior.alpha, q.summary.tallies)
         q = Posterior(q.family, replace(q.prior, alpha=alpha), q.summary)
-    if not q.D:
+    if not q.D or q.summary.count.sum() < 1e-9:  # a background can take every row
         return q
     b0, C = best_b0_and_scale(
         q.summary.mass, q.m, q.nu, q.whitener, q.prior.b0, q.prior.nu0, q.prior.C

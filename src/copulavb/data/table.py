@@ -102,8 +102,9 @@ def _refuse_unusable(
         raise ValueError(f"{column_name(column, names)} has no values. Leave it out.")
     half_range = np.maximum(census.high / 2 - census.low / 2, 0)
     if not half_range.any():
-        count = "there is only 1 sample" if census.rows == 1 else "all rows are equal"
-        raise ValueError(f"There is nothing to cluster: {count}.")
+        cause = "no column varies but those left out" if left_out else "all rows are equal"
+        cause = "there is only 1 sample" if census.rows == 1 else cause
+        raise ValueError(f"There is nothing to cluster: {cause}.")
     for column in np.flatnonzero(
         (half_range > WIDEST) | (half_range > 0) & (half_range < NARROWEST)
     ):

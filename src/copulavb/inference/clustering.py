@@ -137,7 +137,9 @@ def _by_agreement(
         if count > max(FEW, winner.clusters.max() + 1):
             # Given shapes of their own, some components would take cores and others the rims.
             alike = replace(settings, K=count, covariance_types=settings.covariance_types[-1:])
-            return _by_agreement(choices, alike, rng, size)
+            crowd = _by_agreement(choices, alike, rng, size)
+            if len(np.unique(crowd[1].labels)) == count:  # or the summits were ripples on a ridge
+                return crowd
     return readings, winner, everyone
 
 

@@ -14,7 +14,7 @@ from copulavb.components.posterior import Posterior
 from copulavb.data.table import Table
 from copulavb.inference.anchors import ANCHOR_KINDS, Moves
 from copulavb.inference.climbing import Fit, Stopping
-from copulavb.inference.optima import WEIGHTLESS, Optima, merit
+from copulavb.inference.optima import WEIGHTLESS, Optima, merit, swamped
 from copulavb.inference.partitions import hard_labels
 from copulavb.inference.peaks import NOISE, SURE, peaks_of
 from copulavb.inference.search import FEW, Search, Settings
@@ -242,7 +242,7 @@ class Readings:
                 Stopping(8, 1.0),
             )
             search.move(optima, effort=1 / ANCHOR_KINDS)
-            return optima.q.K == q.K
+            return optima.q.K == q.K and not swamped(optima.q)
         search = Search(answer.view, replace(self.settings, K=None), self.rng)
         optima = Optima(answer.view, answer.optima.best, search.stopping, keep_K=False)
         splits = (m for m in Moves(answer.view, q, self.rng, {}).ranked(2, 1, lambda split: True))
