@@ -135,6 +135,19 @@ def test_frames_with_dates_weights_and_text_and_k_unknown(divided):
     np.testing.assert_allclose(pickle.loads(pickle.dumps(spread)).transitions_, local.transitions_)
 
 
+def test_some_columns_and_rows_of_a_parquet_file(tmp_path):
+    """Dask fuses the partitions differently for each choice of columns."""
+    X, given, _ = study("slides")
+    frame = pd.DataFrame(np.c_[X, given["coords"]], columns=list("abcxy"))
+    frame.assign(slide=given["groups"]).to_parquet(tmp_path / "t.parquet", row_group_size=N // 8)
+    lazy = dd.read_parquet(tmp_path / "t.parquet", split_row_groups=True)
+    lazy = lazy[lazy["slide"].isin(["a", "f"])]
+    spread, local = (
+        fit(f[list("abc")], coords=f[list("xy")], groups=f["slide"]) for f in (lazy, lazy.compute())
+    )
+    assert_same(spread, local)
+
+
 @pytest.mark.parametrize("searched_whole", [True, False])
 def test_positions_without_groups(monkeypatch, searched_whole):
     if not searched_whole:

@@ -1,6 +1,7 @@
 """Fitting a table on the workers of a Dask scheduler."""
 
 import os
+import warnings
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -21,7 +22,9 @@ def fit_remotely(model: Any, inputs: Inputs, address: str) -> None:
         client = distributed.Client(address, timeout=10)
     except OSError as error:
         raise ValueError(f"No Dask scheduler answers at {address}: {error}") from None
-    with client:
+    with client, warnings.catch_warnings():
+        # Positions and groups go inside the task graph on purpose: there they outlive a worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
         # Dask cannot compute again what it was sent, and its memory manager drops spare copies.
         # So the copy that outlives a worker is the one here.
         for attempt in range(_ATTEMPTS):

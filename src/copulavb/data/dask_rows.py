@@ -43,9 +43,9 @@ def _numbered(frame: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
 
 
 def _as_array(values: Any, counted: bool) -> Any:
-    if hasattr(values, "to_dask_array"):
-        return values.astype(float).to_dask_array(lengths=counted or None)
-    values = da.asarray(values)
+    # The array's own blocks are counted: Dask fuses a frame's partitions anew for each question.
+    is_frame = hasattr(values, "to_dask_array")
+    values = values.astype(float).to_dask_array() if is_frame else da.asarray(values)
     unknown = np.isnan(values.shape).any()
     return values.copy().compute_chunk_sizes() if counted and unknown else values
 
