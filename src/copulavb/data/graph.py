@@ -37,8 +37,10 @@ class Graph:
     @cached_property
     def incidence(self) -> tuple[Array, Array]:
         """`starts` and `slots`: row n is at `ends.flat[slots[starts[n] : starts[n + 1]]]`."""
-        slots = np.argsort(self.ends.ravel(), kind="stable")
-        return self.adjacency.indptr.astype(np.int64), slots
+        ends = self.ends.ravel()  # transposing sorts them in linear time
+        entries = np.ones(len(ends), bool), ends, np.arange(len(ends) + 1)
+        by_row = sparse.csr_array(entries, (len(ends), len(self))).tocsc()
+        return by_row.indptr.astype(np.int64), by_row.indices.astype(np.int64, copy=False)
 
     @cached_property
     def degree(self) -> float:
@@ -93,12 +95,13 @@ class Graph:
         The last ring can be vast beside a hub, so no more than twice `size` rows are returned.
         """
         reached = np.zeros(len(self), bool)
-        rings = [np.unique(seeds)]
+        reached[seeds] = True
+        rings = [np.flatnonzero(reached)]
         count = len(rings[0])
         while count < size and len(rings[-1]):
+            beside = self.adjacency[rings[-1]].indices
+            rings.append(np.unique(beside[~reached[beside]]))
             reached[rings[-1]] = True
-            beside = np.unique(self.adjacency[rings[-1]].indices)
-            rings.append(beside[~reached[beside]])
             count += len(rings[-1])
         return np.sort(np.concatenate(rings)[: 2 * size])
 

@@ -52,7 +52,7 @@ class Rows:
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
-    def take(self, index: Array) -> Self:
+    def take(self, index: Array | slice) -> Self:
         weights = None if self.weights is None else self.weights[index]
         beside = tuple(values[index] for values in self.beside)
         return replace(self, X=self.X[index], weights=weights, beside=beside)

@@ -16,7 +16,7 @@ from copulavb.data.census import take_census
 from copulavb.data.frames import Vocabulary, with_levels
 from copulavb.data.rows import Rows
 from copulavb.data.shards import Shards
-from copulavb.data.table import Table
+from copulavb.data.table import POOL_ROWS, Table
 from copulavb.data.threads import serial_blas
 from copulavb.estimators import neighbours as near
 from copulavb.estimators.base import BayesianEstimator
@@ -30,7 +30,7 @@ from copulavb.estimators.inputs import (
 )
 from copulavb.estimators.mistakes import notice_neighbours_as_y, notice_other_units
 from copulavb.estimators.validation import check_number, check_option, generator
-from copulavb.inference.clustering import cluster
+from copulavb.inference.clustering import VOTE_TOL, cluster
 from copulavb.inference.found import Alternative, Found
 from copulavb.inference.guided import guided
 from copulavb.inference.neighbours.adjusting import adjustment_for, shifted
@@ -271,7 +271,10 @@ class CopulaMixture(BayesianEstimator):
                     table = self._table(rows, vocabulary, rng)
                     links = links.on(table.rows)
             settings, own = self._settings(table), deepcopy(rng)
-            alone = cache(partial(self._find, table, vocabulary, rng, any_k=bool(names)))
+            find = partial(self._find, table, vocabulary, any_k=bool(names))
+            alone = cache(partial(find, rng))
+            # A mere start is not worth many passes over a large table.
+            start = partial(find, deepcopy(rng), rough=True) if N > POOL_ROWS else alone
 
             def independent() -> Found:
                 return guided(alone(), classes, names, settings, rng) if names else alone()
@@ -280,7 +283,7 @@ class CopulaMixture(BayesianEstimator):
                 found = independent()
             else:
                 task = near.Task(table, declared, links, names, options, settings, own)
-                found = near.with_layout(task.run(alone, independent), layout, adjustment)
+                found = near.with_layout(task.run(start, independent), layout, adjustment)
                 del links, task  # the graph is as large as the results
             self._publish(model_of(found, vocabulary))
             self._label(table.rows)
@@ -397,10 +400,18 @@ class CopulaMixture(BayesianEstimator):
         return declared | dict.fromkeys(vocabulary.keys() - declared.keys(), "categorical")
 
     def _find(
-        self, table: Table, vocabulary: Vocabulary, rng: np.random.Generator, any_k: bool = False
+        self,
+        table: Table,
+        vocabulary: Vocabulary,
+        rng: np.random.Generator,
+        any_k: bool = False,
+        rough: bool = False,
     ) -> Found:
         declared = self._declared(vocabulary)
         settings = replace(self._settings(table), K=None) if any_k else self._settings(table)
+        if rough:
+            nats = max(settings.stopping.nats, VOTE_TOL * table.census.weight)
+            settings = replace(settings, stopping=replace(settings.stopping, nats=nats))
         return cluster(table, declared, settings, self.selection == "agreement", rng)
 
     def _warn_of_faults(self) -> None:

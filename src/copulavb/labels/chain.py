@@ -11,6 +11,7 @@ from scipy.special import gammaln
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
 from copulavb.data.graph import Graph
+from copulavb.labels.logs import maxima, normalise, spans
 from copulavb.labels.pair import edge_lams
 from copulavb.labels.prior import Beliefs, Copula
 from copulavb.labels.shares import evidence, expected_logs
@@ -99,17 +100,18 @@ def _downward(
             M[n, b] = r[b]
 
 
-def sweep(forest: Forest, w: Array, table: Array, M: Array) -> tuple[float, Array]:
+def sweep(forest: Forest, w: Array, table: Array, M: Array, up: Array) -> tuple[float, Array]:
     """log Z and the expected counts, where an edge's factor is w table[:K] + (1 - w) table[K].
 
-    M, (N, K), holds each row's own factors, and is overwritten with the marginals.
+    M, (N, K), holds each row's own factors, and is overwritten with the marginals. `up` is room
+    for the messages.
     """
     N, K = M.shape
     size, counts = max(_BLOCK_WORK // K**2, 1), np.zeros((K + 1, K))
     blocks = [(start, min(start + size, N)) for start in range(0, N, size)]
     # Given only w, the compiler would rearrange the factor so that small entries cancel to 0.
     both = np.column_stack([w, 1 - w])
-    given: tuple = (forest.parent, both, table[:K].copy(), table[K].copy(), M, np.empty((N, K)))
+    given: tuple = (forest.parent, both, table[:K].copy(), table[K].copy(), M, up)
     log_Z: float = sum(_upward(*block, *given) for block in reversed(blocks))
     given += (counts,)
     for block in blocks:
@@ -182,15 +184,18 @@ class ChainCopula(Copula):
 
 def beliefs_on(forest: Forest, w: Array, table: Array, densities: Array) -> tuple[Beliefs, Array]:
     """q(Z) with the factors of `sweep` held, whose bound is log Z, and the expected counts."""
-    top = densities.max(1, keepdims=True)
-    # The floor, far below anything that counts, keeps r / exp(l) defined.
-    likelihood = np.maximum(densities - top, -300)
-    np.exp(likelihood, out=likelihood)  # in place throughout, since a chain may be very long
-    ordered, r = likelihood[forest.rows], np.empty(densities.shape)
-    log_Z, counts = sweep(forest, w, table, ordered)
-    r[forest.rows] = ordered
-    correction = np.divide(np.maximum(r, 1e-300, out=ordered), likelihood, out=likelihood)
-    total = correction @ np.ones((len(table) - 1, 1))
-    pseudo = float((top - np.log(total)).sum())
-    log_prior = np.log(np.divide(correction, total, out=correction), out=correction)
-    return Beliefs(r, log_prior, pseudo, float(top.sum() + log_Z)), counts
+    top = maxima(densities)
+
+    def relative(rows: Array | slice) -> Array:
+        """The floor, far below anything that counts, keeps r / exp(l) defined."""
+        return np.maximum(densities[rows] - top[rows], -300)
+
+    work, r = np.empty(densities.shape), np.empty(densities.shape)
+    for span in spans(work):  # with no more arrays than these, since a chain may be very long
+        np.exp(relative(forest.rows[span]), out=work[span])
+    log_Z, counts = sweep(forest, w, table, work, r)
+    r[forest.rows] = work
+    for span in spans(work):
+        work[span] = np.log(np.maximum(r[span], 1e-300)) - relative(span)
+    pseudo = float((top - normalise(work)).sum())
+    return Beliefs(r, work, pseudo, float(top.sum() + log_Z)), counts

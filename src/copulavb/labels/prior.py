@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
 
 from copulavb.arrays import Array
 from copulavb.components.passes import Terms, log_densities, summarise
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Rows
+from copulavb.labels.logs import normalise
 
 FORBIDDEN = 200.0  # nats against a label that a row is known not to have
 
@@ -59,7 +59,7 @@ class Beliefs(NamedTuple):
 
 def pseudo_of(densities: Array, log_prior: Array, weights: Array | None) -> float:
     """The sum in (9)."""
-    each = logsumexp(densities + log_prior, axis=1)
+    each = normalise(densities + log_prior)[:, 0]
     return float(each.sum() if weights is None else weights @ each)
 
 
@@ -96,7 +96,10 @@ class Copula:
         new = self.updated(evidence)
         log_prior = new.beliefs.log_prior
         if evidence is not densities:  # the pass adds l itself, and must arrive at the same r
-            log_prior = log_softmax(log_prior + (evidence - densities), axis=1)
+            spare = None if evidence is self.told else evidence
+            log_prior = np.subtract(evidence, densities, out=spare)
+            log_prior += new.beliefs.log_prior
+            normalise(log_prior)
         summary = summarise(rows, terms, log_prior)
         # The pass took the rows as independent given their corrections. This is the difference.
         score = self.tau * (new.beliefs.bound if self.bounded else new.beliefs.pseudo)

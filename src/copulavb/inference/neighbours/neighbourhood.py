@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from copulavb.arrays import Array
 from copulavb.data.graph import Graph, graph_of_matrix, shuffled_order
@@ -13,6 +12,7 @@ from copulavb.data.positions import graph_of_positions
 from copulavb.data.rows import Rows
 from copulavb.labels.chain import ChainCopula, Forest, beliefs_on, rooted
 from copulavb.labels.graph import GraphCopula
+from copulavb.labels.logs import maxima, normalise
 from copulavb.labels.pair import edge_lams
 from copulavb.labels.prior import Beliefs
 
@@ -80,8 +80,10 @@ class Neighbourhood:
 
     def first_beliefs(self, densities: Array, steps: int) -> Array:
         """(N, K): the label that the rows within `steps` of each row favour as a whole."""
-        evidence = np.maximum(densities - densities.max(1, keepdims=True), -MOST_EVIDENCE)
-        return softmax((1 + 4 * steps) * self.graph.averaged(evidence, steps), axis=1)
+        evidence = np.maximum(densities - maxima(densities), -MOST_EVIDENCE)
+        logs = (1 + 4 * steps) * self.graph.averaged(evidence, steps)
+        normalise(logs)
+        return np.exp(logs, out=logs)
 
     def best_steps(self, densities: Array, lam: float, offsets: Array) -> int:
         """By (9). Wide regions want a wide start, which erases thin ones and floods a network."""
@@ -101,8 +103,8 @@ class Neighbourhood:
                 edge_lams(lam, self.forest.weights, K),
             )
             beliefs = beliefs_on(self.forest, w, table, densities + offsets)[0]
-            shift = logsumexp(beliefs.log_prior + offsets, axis=1, keepdims=True)
-            log_prior = beliefs.log_prior + offsets - shift
+            log_prior = beliefs.log_prior + offsets
+            shift = normalise(log_prior)
             return Beliefs(beliefs.r, log_prior, beliefs.pseudo - shift.sum(), np.nan)
         r = self.first_beliefs(densities, self.best_steps(densities, lam, offsets))
         copula = self.copula(r, lam, lam, 1, offsets)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.special import log_softmax
 
 from copulavb.arrays import Array
 from copulavb.components.passes import Terms, log_densities, summarise
@@ -14,6 +13,7 @@ from copulavb.components.summary import Summary, side_by_side
 from copulavb.data.rows import Chunk
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood
 from copulavb.labels.discriminant import Discriminant
+from copulavb.labels.logs import normalise
 from copulavb.labels.prior import pseudo_of
 from copulavb.progress import report
 
@@ -61,19 +61,25 @@ def in_tiles(
     sequence = reverse_cuthill_mckee(whole.graph.adjacency, symmetric_mode=True)
     r, summaries, total = np.empty((N, len(offsets))), [], 0.0
     tiles = np.array_split(sequence, -(-N // TILE_ROWS))
-    for number, tile in enumerate(map(np.sort, tiles)):
+    places = np.empty_like(sequence)
+    places[sequence] = np.arange(N)
+    for number, tile in enumerate(tiles):
         if len(tiles) > 1:
             report(f"Passing messages between neighbours: part {number + 1} of {len(tiles)}")
-        index = whole.graph.around(tile, int(RIM * len(tile)))
-        part, inner = coupling.telling(whole.take(index)), index.searchsorted(tile)
+        # In this sequence neighbours lie close in memory, whatever the order of the table.
+        around = np.sort(places[whole.graph.around(tile, int(RIM * len(tile)))])
+        first_row = around.searchsorted(places[tile[0]])
+        index, inner = sequence[around], slice(first_row, first_row + len(tile))
+        part = coupling.telling(whole.take(index))
         densities = log_densities(part.rows, terms)
         first = part.first_beliefs(densities if part.told is None else part.told, steps)
         own = part.copula(first, lam, lam, tau, offsets)
         evidence = own.evidence(densities, part.rows.weights)
         beliefs = own.settled(evidence, ROUNDS, TOL * len(index)).beliefs
         r[tile], logits = beliefs.r[inner], (beliefs.log_prior + evidence)[inner]
-        rows = part.rows.take(inner)
-        summary = summarise(rows, terms, log_softmax(logits - densities[inner], axis=1))
+        rows, log_prior = part.rows.take(inner), logits - densities[inner]
+        normalise(log_prior)
+        summary = summarise(rows, terms, log_prior)
         score = pseudo_of(densities[inner], beliefs.log_prior[inner], rows.weights)
         summaries.append(replace(summary, local=summary.local + score - summary.evidence))
         total += score
