@@ -29,7 +29,8 @@ class Basis:
     def _kernel(self, positions: Array, groups: Array) -> Array:
         values = cdist(positions / self.length, self.landmarks / self.length, "sqeuclidean")
         # Cut off at zero: products of tiny numbers would be subnormal, which is slow.
-        return np.exp(-values / 2) * ((groups[:, None] == self.groups) & (values < 70))
+        near = (groups[:, None] == self.groups) & (values < 70)
+        return np.exp(-np.minimum(values, 70) / 2) * near
 
     @cached_property
     def _root(self) -> Array:

@@ -1,22 +1,29 @@
 """The field copula: a Gaussian q(v) over the fields' coefficients, with q(z | v) exact."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Self, TypeVar
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cholesky
+from scipy.linalg.lapack import dtrtri
 from scipy.optimize import minimize
 
 from copulavb.arrays import Array
+from copulavb.data.threads import thread_map
 from copulavb.labels.basis import Basis
+from copulavb.labels.logs import maxima
 from copulavb.labels.prior import Beliefs, Copula
 from copulavb.labels.probit import Choice, choice
 
 STEPS = 8  # of L-BFGS, for each update of the components
 FIRST_CURVATURE = 0.05
-_BLOCK_WORK = 1 << 28
+NEGLIGIBLE = 1e-6  # the most that all the rows left out of a precision would add to its trace
+_BLOCK_CELLS, _PANEL = 1 << 18, 48
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -47,17 +54,24 @@ class FieldCopula(Copula):
         self.U, self.noise, self.n_jobs = U, noise, n_jobs
         self.updates = 0
         self.held = False  # whether q(v) stays as it is
-        self._set_curvature(np.full(f.shape, FIRST_CURVATURE))
+        self.K, self.lengths = f.shape[1], np.vecdot(U, U)  # squared
+        self._set_precisions(self._precision(np.full(len(U), FIRST_CURVATURE))[None])
         self.v = self._unwhiten(self._whiten(U.T @ (FIRST_CURVATURE * f)))
 
     def _update(self, densities: Array) -> Beliefs:
         if not self.held:
             _, likelihood = _split(densities)
             self._raise_mean(likelihood)
+
+            def squares(rows: slice) -> Array:
+                return _mean(c.gradient**2 for c in self._draws(self.v, likelihood, rows))
+
             # Fisher's identity: the expected curvature is the expected squared gradient.
-            squares = _mean(c.gradient**2 for c in self._draws(self.v, likelihood, self.noise))
+            W = np.vstack(self._blockwise(squares))
+            aim = np.array(list(thread_map(self._precision, list(W.T), self.n_jobs)))
             self.updates += 1  # steps shrink, or the curvature can swing between two values
-            self._set_curvature(self.W + (squares - self.W) / max(2, self.updates / 4))
+            step = (aim - self.precisions) / max(2, self.updates / 4)
+            self._set_precisions(self.precisions + step)
         return self._beliefs(densities)
 
     def held_at(self, noise: Array) -> Self:
@@ -68,42 +82,63 @@ class FieldCopula(Copula):
 
     def _beliefs(self, densities: Array) -> Beliefs:
         """q(Z) and the bound, averaged over the draws."""
-        (top, likelihood), noise = _split(densities), self.noise
-        correction, gradient, expected = np.zeros(top.shape), np.zeros(top.shape), 0.0
-        share = 1 / (2 * len(noise))
-        for c in self._draws(self.v, likelihood, noise):
-            correction = correction + share * c.P / c.evidence[:, None]
-            gradient = gradient + share * c.gradient
-            expected += share * np.log(c.evidence).sum()
-        bound = top.sum() + expected - (self.v**2).sum() / 2 - self.covariance_divergence
-        # (9) predicts each row from the others, so the row's own pull on its field is undone.
-        others = choice(self.U @ self.v - self.variance * gradient, likelihood, self.n_jobs)
-        pseudo = top.sum() + np.log(others.evidence).sum()
+        top, likelihood = _split(densities)
+
+        def visit(rows: slice) -> tuple[Array, ...]:
+            draws = self._draws(self.v, likelihood, rows)
+            # (9) predicts each row from the others, so the row's own pull on its field is undone.
+            pull = self.variance[rows] * _mean(c.gradient for c in draws)
+            others = choice(self.U[rows] @ self.v - pull, likelihood[rows])
+            correction = _mean(c.P / c.evidence[:, None] for c in draws)
+            return correction, _mean(np.log(c.evidence) for c in draws), np.log(others.evidence)
+
+        correction, expected, each = map(np.concatenate, zip(*self._blockwise(visit), strict=True))
+        bound = top.sum() + expected.sum() - (self.v**2).sum() / 2 - self.covariance_divergence
+        pseudo = top.sum() + each.sum()
         log_prior = np.log(correction / correction.sum(1, keepdims=True))
         return Beliefs(likelihood * correction, log_prior, float(pseudo), float(bound))
 
-    def _draws(self, v: Array, likelihood: Array, noise: Array) -> Iterator[Choice]:
-        f, deviation = self.U @ v, np.sqrt(self.variance)
-        for draw in noise:
-            for sign in (1, -1):
-                yield choice(f + sign * deviation * draw, likelihood, self.n_jobs)
+    def _draws(self, v: Array, likelihood: Array, rows: slice) -> list[Choice]:
+        f, deviation = self.U[rows] @ v, np.sqrt(self.variance[rows])
+        shifts = (sign * deviation * draw for draw in self.noise[:, rows] for sign in (1, -1))
+        return [choice(f + shift, likelihood[rows]) for shift in shifts]
 
-    def _set_curvature(self, W: Array) -> None:
-        """Set each `roots[k]` to a square root of q(v_k)'s covariance, R'R."""
-        (N, L), K = self.U.shape, W.shape[1]
-        size = max(_BLOCK_WORK // L**2, 64)
-        blocks = [slice(i, i + size) for i in range(0, N, size)]
-        self.W, self.roots, self.variance = W, np.empty((K, L, L)), np.empty((N, K))
-        for k in range(K):
-            precision = np.eye(L)
-            for rows in blocks:
-                weighted = self.U[rows] * np.sqrt(W[rows, k, None])
-                precision += weighted.T @ weighted
-            root = solve_triangular(cholesky(precision, lower=True), np.eye(L), lower=True)
-            for rows in blocks:
-                whitened = self.U[rows] @ root.T
-                self.variance[rows, k] = np.einsum("nl,nl->n", whitened, whitened)
-            self.roots[k] = root
+    def _blockwise(self, visit: Callable[[slice], Result]) -> list[Result]:
+        """A block of U is still in the cache when it is next needed."""
+        size = max(_BLOCK_CELLS // self.U.shape[1], 64)
+        blocks = [slice(i, i + size) for i in range(0, len(self.U), size)]
+        return list(thread_map(visit, blocks, self.n_jobs))
+
+    def _precision(self, W: Array) -> Array:
+        """I + U' diag(W) U. Far from a boundary, where most rows are, W is next to nothing."""
+        N, L = self.U.shape
+        index = np.flatnonzero(W * self.lengths > NEGLIGIBLE / N)
+        precision, size = np.eye(L), max(_BLOCK_CELLS // L, L)
+        for start in range(0, len(index), size):
+            rows = index[start : start + size]
+            weighted = self.U[rows] * np.sqrt(W[rows, None])
+            precision += weighted.T @ weighted
+        return precision
+
+    def _set_precisions(self, precisions: Array) -> None:
+        """Set each `roots[k]` to a square root of q(v_k)'s covariance, R'R.
+
+        One precision may stand for all K.
+        """
+        K, L = self.K, self.U.shape[1]
+        roots = np.array([dtrtri(cholesky(p, lower=True), lower=True)[0] for p in precisions])
+
+        def variance(rows: slice) -> Array:
+            U = self.U[rows]
+            total = np.zeros((len(U), len(roots)))
+            for stop in range(L, 0, -_PANEL):  # in panels, to skip the roots' upper triangles
+                panel = roots[:, max(stop - _PANEL, 0) : stop, :stop].reshape(-1, stop)
+                whitened = (U[:, :stop] @ panel.T).reshape(*total.shape, -1)
+                total += np.vecdot(whitened, whitened)
+            return total
+
+        self.precisions, self.roots = precisions, np.broadcast_to(roots, (K, L, L))
+        self.variance = np.broadcast_to(np.vstack(self._blockwise(variance)), (len(self.U), K))
         # KL(q(v) || N(0, I)) is this plus |mean|^2 / 2.
         log_det = 2 * np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum()
         self.covariance_divergence = (np.vdot(self.roots, self.roots) - K * L - log_det) / 2
@@ -117,11 +152,15 @@ class FieldCopula(Copula):
     def _raise_mean(self, likelihood: Array) -> None:
         """L-BFGS on the bound, preconditioned by q's covariance."""
 
+        def visit(v: Array, rows: slice) -> tuple[Array, Array]:
+            draws = self._draws(v, likelihood, rows)
+            value = _mean(np.log(c.evidence).sum() for c in draws)
+            return value, self.U[rows].T @ _mean(c.gradient for c in draws)
+
         def loss(x: Array) -> tuple[float, Array]:
             v = self.v + self._unwhiten(x)
-            draws = list(self._draws(v, likelihood, self.noise))
-            value = np.mean([np.log(c.evidence).sum() for c in draws]) - (v**2).sum() / 2
-            return -value, self._whiten(v - self.U.T @ _mean(c.gradient for c in draws))
+            value, gradient = map(sum, zip(*self._blockwise(partial(visit, v)), strict=True))
+            return (v**2).sum() / 2 - value, self._whiten(v - gradient)
 
         options = {"maxiter": STEPS, "maxfun": 2 * STEPS, "gtol": 0.01}
         best = minimize(loss, np.zeros(self.v.size), jac=True, method="L-BFGS-B", options=options)
@@ -130,7 +169,7 @@ class FieldCopula(Copula):
 
 def _split(densities: Array) -> tuple[Array, Array]:
     """Each row's largest l, and exp(l) relative to it."""
-    top = densities.max(1, keepdims=True)
+    top = maxima(densities)
     return top, np.exp(np.maximum(densities - top, -300))
 
 

@@ -30,7 +30,7 @@ LEAST_TOL = 2e-4  # below this, the draws' noise outweighs what is left to gain
 
 def refuse_oversized_field(N: int, K: int, rank: int | None) -> None:
     L = min(rank or DEFAULT_RANK, N)
-    needed, free = 8 * (N * (L + 20 * K) + (2 * K + 5) * L**2), psutil.virtual_memory().available
+    needed, free = 8 * (N * (L + 20 * K) + (6 * K + 5) * L**2), psutil.virtual_memory().available
     if needed > free:
         raise ValueError(
             f"A field of rank {L} on {N} rows needs about {needed / 1e9:.1f} GB of memory, and "
