@@ -1,7 +1,7 @@
 """Time and memory for rows with positions, in 3 columns and 8 regions, at two sizes.
 
     python benchmarks/image.py [--kinds image volume cells slides recording] [--rows 1e5 1e6]
-                               [--noise 1.0] [--no-peer]
+                               [--noise 1.0] [--no-peer] [--unknown]
 
 Each fit runs in a process of its own, after a small fit that loads the compiled loops. Our time
 includes building the graph. Memory is the peak of the whole process, data included. The peer is
@@ -59,9 +59,10 @@ def draw(kind: str, N: int, noise: float) -> tuple[np.ndarray, dict[str, np.ndar
 
 
 def segment(method: str, X: np.ndarray, given: dict[str, np.ndarray]) -> np.ndarray:
-    if method == "copulavb":
-        return CopulaMixture(K, random_state=0).fit_predict(X, **given)
-    return GaussianMixture(K, n_init=5, random_state=0).fit_predict(X)
+    if method == "scikit-learn":
+        return GaussianMixture(K, n_init=5, random_state=0).fit_predict(X)
+    count = K if method == "copulavb" else "auto"
+    return CopulaMixture(count, random_state=0).fit_predict(X, **given)
 
 
 def measure(method: str, kind: str, N: int, noise: float) -> dict[str, object]:
@@ -82,8 +83,10 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=["image"])
     parser.add_argument("--rows", type=float, nargs="+", default=[1e5, 1e6])
     parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--unknown", action="store_true", help="also fit without giving K")
     arguments = parser.parse_args()
-    methods = ("copulavb",) if arguments.no_peer else ("copulavb", "scikit-learn")
+    methods = ["copulavb", *["K unknown"] * arguments.unknown]
+    methods += [] if arguments.no_peer else ["scikit-learn"]
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         rows = [
             pool.submit(measure, method, kind, int(N), arguments.noise).result()

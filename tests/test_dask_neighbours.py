@@ -148,6 +148,16 @@ def test_some_columns_and_rows_of_a_parquet_file(tmp_path):
     assert_same(spread, local)
 
 
+def test_a_rough_start_is_never_the_answer(monkeypatch):
+    monkeypatch.setattr("copulavb.estimators.copula.POOL_ROWS", N // 2)
+    X, given, truth = study("slides")
+    assert ari(fit(X, **given).labels_, truth) > 0.9
+    X = np.random.default_rng(0).permutation(X)
+    with pytest.warns(UserWarning, match="No dependence"):
+        model = fit(X, coords=np.arange(N))
+    np.testing.assert_allclose(model.means_, fit(X).means_, atol=1e-12)
+
+
 @pytest.mark.parametrize("searched_whole", [True, False])
 def test_positions_without_groups(monkeypatch, searched_whole):
     if not searched_whole:
