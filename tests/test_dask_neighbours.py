@@ -1,5 +1,6 @@
 """Groups are fitted in shards, which gives the same result here and on Dask's workers."""
 
+import gc
 import logging
 import os
 import pickle
@@ -132,6 +133,8 @@ def test_frames_with_dates_weights_and_text_and_k_unknown(divided):
         for f in (frame, dd.from_pandas(frame, npartitions=4))
     )
     assert_same(spread, local)
+    filled = spread.impute(dd.from_pandas(frame[list("abcd")], npartitions=4), as_frame=True)
+    assert filled.compute().to_numpy().tolist() == frame[list("abcd")].to_numpy().tolist()
     np.testing.assert_allclose(pickle.loads(pickle.dumps(spread)).transitions_, local.transitions_)
 
 
@@ -233,6 +236,20 @@ def test_a_worker_killed_with_its_shards_changes_nothing(divided, client, caplog
             wait(client.futures_of(spread.responsibilities_))
             kill_the_fullest()
         assert_same(spread, local)
+
+
+def test_lazy_results_outlive_the_call_that_made_them(client):
+    X, given, _ = study("recordings", offsets=2)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model, lazy = fit(frame, **given), dd.from_pandas(frame, npartitions=3)
+    with client.as_current():
+        for method in (model.predict_proba, model.adjusted):
+            result = method(lazy, **given)
+            gc.collect()
+            client.submit(int, pure=False).result()  # by when the scheduler has heard of releases
+            computed, expected = result.compute(), method(frame, **given)
+            np.testing.assert_allclose(computed, expected, atol=1e-6)
+        assert model.score(result) == pytest.approx(model.score(expected))
 
 
 def test_a_group_too_large_for_a_worker_is_refused(client):

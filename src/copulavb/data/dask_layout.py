@@ -12,8 +12,12 @@ from copulavb.data import layout
 from copulavb.data.layout import Layout
 
 
-def as_dask_layout(chunks: tuple[int, ...], coords: Any, groups: Any) -> Layout:
-    """With Dask arrays in blocks of these lengths, whether or not the user's are Dask's."""
+def as_dask_layout(chunks: tuple[int, ...], coords: Any, groups: Any, kept: bool) -> Layout:
+    """With Dask arrays in blocks of these lengths, whether or not the user's are Dask's.
+
+    For a fit they are `kept` on the workers, lest they be sent with every pass. Not so for new
+    rows: a frame that is made of an array loses its hold on what was persisted.
+    """
     N, positions, names = sum(chunks), None, tuple[str, ...]()
     if groups is None:
         numbers = da.zeros(N, dtype=int, chunks=(chunks,))
@@ -25,14 +29,14 @@ def as_dask_layout(chunks: tuple[int, ...], coords: Any, groups: Any) -> Layout:
     if coords is not None:
         check = _positions if dask.is_dask_collection(coords) else layout.as_positions
         positions = _in_blocks(check(coords, N), chunks)
+    if kept:
+        positions, numbers = dask.persist(positions, numbers)
     return Layout(positions, None, numbers, names)
 
 
 def _in_blocks(values: Any, chunks: tuple[int, ...]) -> Any:
-    """Kept on the workers, lest an array from this process be sent with every pass."""
     shape = (chunks, *values.shape[1:])
-    lazy = values.rechunk(shape) if isinstance(values, da.Array) else da.from_array(values, shape)
-    return lazy.persist()
+    return values.rechunk(shape) if isinstance(values, da.Array) else da.from_array(values, shape)
 
 
 def _blocks(values: Any) -> list:
@@ -56,7 +60,7 @@ def _positions(coords: Any, N: int) -> Any:
     shapes = dask.compute(*map(dask.delayed(np.shape), blocks))
     layout.refuse_shape_of_coords(_shape(shapes), N)
     sizes, P = [shape[0] for shape in shapes], (*shapes[0], 1)[1]
-    blocks = dask.persist(*map(dask.delayed(layout.as_numbers), blocks))
+    blocks = list(map(dask.delayed(layout.as_numbers), blocks))
     firsts, counts = zip(*dask.compute(*map(dask.delayed(_unplaced), blocks)), strict=True)
     if sum(counts):
         b = np.flatnonzero(counts)[0]

@@ -59,6 +59,11 @@ def _task(function: Callable[..., Any], *entries: Any) -> Delayed:
     return dask.delayed(partial(_run, function))(*sealed, dask_key_name=key)
 
 
+def _blocks(values: Any) -> Array:
+    """Not optimised, which would let go of a persisted array while lazy results still need it."""
+    return values.to_delayed(optimize_graph=False).ravel()
+
+
 def _here(tasks: Sequence[Delayed]) -> list:
     return [result.value for result in dask.compute(*tasks)]
 
@@ -67,7 +72,7 @@ class DaskShards(Shards):
     """The layout's arrays are Dask's, in the same blocks as X. Lists hold delayed results."""
 
     def _count(self, layout: Layout) -> Array:
-        self._groups = layout.groups.to_delayed()  # type: ignore[attr-defined]
+        self._groups = _blocks(layout.groups)
         self._tallies = _here([_task(np.unique_counts, block) for block in self._groups])
         groups, counts = map(np.concatenate, zip(*self._tallies, strict=True))
         return np.bincount(groups, counts).astype(int)
@@ -90,7 +95,7 @@ class DaskShards(Shards):
     def _cut(self, values: Any) -> list:
         if values is None:
             return [None] * len(self)
-        blocks, pieces = values.to_delayed().ravel(), [list[Delayed]() for _ in self.sizes]
+        blocks, pieces = _blocks(values), [list[Delayed]() for _ in self.sizes]
         for b, s, _ in self._overlaps:
             pieces[s].append(_task(_piece, blocks[b], self._members[b], s))
         return [_task(_stacked, *own) for own in pieces]

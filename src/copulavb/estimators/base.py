@@ -332,9 +332,12 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def _lazily(self, X: Any, as_frame: bool) -> Any:
         """A Dask array of rows, with level numbers as the levels again."""
-        if vocabulary := self.model_.vocabulary:
-            X = X.map_blocks(with_levels, vocabulary, meta=np.empty((0, 0), object))
-        return X.to_dask_dataframe(self._names) if as_frame else X
+        X = X.to_dask_dataframe(self._names) if as_frame else X
+        if not (vocabulary := self.model_.vocabulary):
+            return X
+        if as_frame:  # of an array of objects, Dask would turn the numbers into text too
+            return X.map_partitions(_levels_in, vocabulary, meta=_levels_in(X._meta, vocabulary))
+        return X.map_blocks(with_levels, vocabulary, meta=np.empty((0, 0), object))
 
     def _frame(self, X: Array, index: Any = None) -> pd.DataFrame:
         return pd.DataFrame(X, index, self._names).infer_objects()
@@ -377,6 +380,13 @@ class BayesianEstimator(Estimator):
             raise ValueError(f"level must be between 0 and 1, not {level!r}.")
         with serial_blas():
             return intervals(self.model_, level)
+
+
+def _levels_in(frame: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
+    values, frame = with_levels(frame.to_numpy(), vocabulary), frame.copy()
+    for d in vocabulary:
+        frame.isetitem(d, pd.Series(values[:, d], frame.index, object))
+    return frame
 
 
 def _decode(assignments: Array) -> tuple[Array, Array]:

@@ -253,7 +253,7 @@ class CopulaMixture(BayesianEstimator):
             N, declared = len(table.rows), self._declared(vocabulary)
             notice_neighbours_as_y(y, N)
             classes, names = (np.empty(0), []) if known is None else known_classes(known, N, K)
-            shards = near.shards_of(table.rows, coords, graph, groups, features, divided)
+            shards = near.shards_of(table.rows, coords, graph, groups, features, divided, kept=True)
             layout = shards.layout
             near.refuse_unfit(layout, options, bool(names))
             near.refuse_oversized_group(table.rows, shards, K)

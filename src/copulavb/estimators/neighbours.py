@@ -52,7 +52,13 @@ def divisible(
 
 
 def shards_of(
-    rows: Rows, coords: Any, graph: Any, groups: Any, in_features: bool, divided: bool
+    rows: Rows,
+    coords: Any,
+    graph: Any,
+    groups: Any,
+    in_features: bool,
+    divided: bool,
+    kept: bool = False,
 ) -> Shards:
     if in_features and (coords is not None or graph is not None):
         raise ValueError(
@@ -64,7 +70,7 @@ def shards_of(
     from copulavb.data.dask_layout import as_dask_layout
     from copulavb.data.dask_shards import DaskShards
 
-    return DaskShards(as_dask_layout(rows.X.chunks[0], coords, groups))
+    return DaskShards(as_dask_layout(rows.X.chunks[0], coords, groups, kept))
 
 
 def refuse_oversized_group(rows: Rows, shards: Shards, K: int | None) -> None:
