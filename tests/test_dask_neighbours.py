@@ -1,5 +1,6 @@
 """Groups are fitted in shards, which gives the same result here and on Dask's workers."""
 
+import gc
 import logging
 import os
 import pickle
@@ -132,7 +133,32 @@ def test_frames_with_dates_weights_and_text_and_k_unknown(divided):
         for f in (frame, dd.from_pandas(frame, npartitions=4))
     )
     assert_same(spread, local)
+    filled = spread.impute(dd.from_pandas(frame[list("abcd")], npartitions=4), as_frame=True)
+    assert filled.compute().to_numpy().tolist() == frame[list("abcd")].to_numpy().tolist()
     np.testing.assert_allclose(pickle.loads(pickle.dumps(spread)).transitions_, local.transitions_)
+
+
+def test_some_columns_and_rows_of_a_parquet_file(tmp_path):
+    """Dask fuses the partitions differently for each choice of columns."""
+    X, given, _ = study("slides")
+    frame = pd.DataFrame(np.c_[X, given["coords"]], columns=list("abcxy"))
+    frame.assign(slide=given["groups"]).to_parquet(tmp_path / "t.parquet", row_group_size=N // 8)
+    lazy = dd.read_parquet(tmp_path / "t.parquet", split_row_groups=True)
+    lazy = lazy[lazy["slide"].isin(["a", "f"])]
+    spread, local = (
+        fit(f[list("abc")], coords=f[list("xy")], groups=f["slide"]) for f in (lazy, lazy.compute())
+    )
+    assert_same(spread, local)
+
+
+def test_a_rough_start_is_never_the_answer(monkeypatch):
+    monkeypatch.setattr("copulavb.estimators.copula.POOL_ROWS", N // 2)
+    X, given, truth = study("slides")
+    assert ari(fit(X, **given).labels_, truth) > 0.9
+    X = np.random.default_rng(0).permutation(X)
+    with pytest.warns(UserWarning, match="No dependence"):
+        model = fit(X, coords=np.arange(N))
+    np.testing.assert_allclose(model.means_, fit(X).means_, atol=1e-12)
 
 
 @pytest.mark.parametrize("searched_whole", [True, False])
@@ -210,6 +236,20 @@ def test_a_worker_killed_with_its_shards_changes_nothing(divided, client, caplog
             wait(client.futures_of(spread.responsibilities_))
             kill_the_fullest()
         assert_same(spread, local)
+
+
+def test_lazy_results_outlive_the_call_that_made_them(client):
+    X, given, _ = study("recordings", offsets=2)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model, lazy = fit(frame, **given), dd.from_pandas(frame, npartitions=3)
+    with client.as_current():
+        for method in (model.predict_proba, model.adjusted):
+            result = method(lazy, **given)
+            gc.collect()
+            client.submit(int, pure=False).result()  # by when the scheduler has heard of releases
+            computed, expected = result.compute(), method(frame, **given)
+            np.testing.assert_allclose(computed, expected, atol=1e-6)
+        assert model.score(result) == pytest.approx(model.score(expected))
 
 
 def test_a_group_too_large_for_a_worker_is_refused(client):
