@@ -70,3 +70,13 @@ def test_report_scores_a_fit_that_has_no_bound(run):
     frame.to_csv("grid.csv", index=False)
     run("fit grid.csv -k 2 --coords x,y --out out")
     assert "pseudo-likelihood" in Path("out/report.html").read_text("utf-8")
+
+
+def test_predict_asks_for_groups_only_without_them(run):
+    rng = np.random.default_rng(0)
+    batch, y = np.arange(900) % 3, rng.integers(2, size=(900, 1))
+    X = rng.normal(size=(900, 2)) + y * [6, 0] + 10 * batch[:, None]
+    pd.DataFrame(X, columns=["u", "v"]).assign(batch=batch).to_csv("lots.csv", index=False)
+    run("fit lots.csv -k 2 --groups batch --out out")
+    assert "Give groups" not in run("predict out/model.json lots.csv").stderr
+    assert "Give groups" in run("predict out/model.json lots.csv --independent").stderr

@@ -432,3 +432,17 @@ def test_one_table_in_random_styles(read, seed):
     X = read(text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252"))).X
     assert list(X) == names
     assert_array_equal(X, values)
+
+
+def test_sorted_answers_lose_no_first_rows(read):
+    rows = ["treated,stroke"] * 30 + ["treated,well"] * 100 + ["control,well"] * 200
+    inputs = read("\n".join(["arm,outcome", *rows]), categories="arm,outcome")
+    assert list(inputs.X) == ["arm", "outcome"] and len(inputs.X) == 330
+
+
+def test_an_initial_is_no_statistic(read):
+    rows = [
+        f'"Lee, {"ABN"[i % 3]}{"x" * (i % 5)}",{max(50 - i, 0)},{max(40 - i, 0)}' for i in range(99)
+    ]
+    rows[-5] = '"Vincent, N",0,0'
+    assert len(read("\n".join(["name,hits,runs", *rows])).X) == 99

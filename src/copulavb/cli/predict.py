@@ -40,12 +40,11 @@ def run(
             raise ValueError(f"Column {name} must hold {kind}, as it did in the fit.")
         reading_lines = describe(inputs)
         inputs.X.columns = pd.Index(model_names(model))
-        check_units(model, inputs.X)
+        adjusted = adjusted_rows(model, inputs)
+        check_units(model, inputs.X, adjusted)
         stack.enter_context(blockwise())
         linked = model.predict_proba(inputs.X, **inputs.keywords) if inputs.keywords else None
-        assigner = Assigner(
-            model, inputs, linked, None, probabilities, adjusted_rows(model, inputs)
-        )
+        assigner = Assigner(model, inputs, linked, None, probabilities, adjusted)
         with writer(out, [*table.source.header, *assigner.headings]) as write:
             digest = assign(assigner, write)
     named = zip(digest.sizes, given_names(model), strict=True)

@@ -76,9 +76,12 @@ def blockwise() -> Iterator[None]:
         yield
 
 
-def check_units(model: Any, X: pd.DataFrame) -> None:
+def check_units(model: Any, X: pd.DataFrame, adjusted: pd.DataFrame | None = None) -> None:
     """Let the model warn of another unit, once, on rows from all over the table."""
-    model.predict(X.iloc[:: len(X) // 200 + 1])
+    with warnings.catch_warnings():
+        if adjusted is not None:
+            warnings.filterwarnings("ignore", "The fit removed")
+        model.predict((X if adjusted is None else adjusted).iloc[:: len(X) // 200 + 1])
 
 
 def assign(assigner: Assigner, write: WriteBlock | None, quota: int = 0) -> Digest:

@@ -1,5 +1,6 @@
 """Finding the totals, means and notes under a table."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -35,15 +36,18 @@ def find_footer(last: Sequence[Block], values: Array, columns: list[Column]) -> 
         set_apart = i - 1 in footer or rows[i] in short or rows[i] > rows[i - 1] + 1
         own = [column for column in measured if np.isfinite(values[i, column.position])]
 
-        labelled = follows or bool(_STATISTIC.search(label))
+        # A word inside a label like those above, such as the initial in "Lee, N", says nothing.
+        labelled = follows or bool(
+            (_STATISTIC.search if odd or set_apart else _STATISTIC.match)(label)
+        )
         expected = labelled or ((odd or set_apart) and len(values) < 100_000)  # quantiles copy
         allowed = 1 if labelled else 0.01 if odd or set_apart or j else 1e-4
-        matches = _chance_of_match(values, i, footer, own, expected) <= allowed
+        matches = (chance := _chance_of_match(values, i, footer, own, expected)) <= allowed
         named = _TOTAL.fullmatch(label) or (_TOTAL.search(label) and (odd or set_apart or not own))
         follows = bool(matches or named or (follows and foreign and (odd or i > -5)))
         is_note = foreign and set_apart and (not own if measured else is_lone_text(cells[i]))
         # Above more data, only a match counts; and in the midst of them it may be chance.
-        matched += [i] * bool(matches and (label or i > -5))
+        matched += [i] * bool(matches and (labelled or i > -5 or (label and chance < 1e-4)))
         footer = [*footer, i] if follows or (is_note and len(columns) > 1) else matched.copy()
     return rows[footer].tolist()
 
@@ -71,7 +75,8 @@ def _chance_of_match(
         # A whole number near the mean of some ratings shows nothing.
         matches &= (rounding < 0.1 * sd) | (abs(own - mean) > 4 * sd)
         if matches.sum() > np.sum(sd != 0) / 2:
-            return np.prod((rounding / sd * np.exp(-abs(own - mean) / sd))[matches & (sd > 0)])
+            each = (rounding / sd * np.exp(-abs(own - mean) / sd))[matches & (sd > 0)]
+            return np.prod(each) * math.comb(int(np.sum(sd != 0)), len(each))  # any of the columns
         if expected and n.all():
             above = values[: min([*footer, i]), positions]
             ranks = np.nanquantile(above, [0, 0.25, 0.5, 0.75, 1], axis=0)

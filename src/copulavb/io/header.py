@@ -13,6 +13,7 @@ from copulavb.io.cells import any_number, common_unit, is_missing, tidy
 from copulavb.io.source import numbered_names
 from copulavb.wording import counted, listed
 
+HEADER_ROWS = 3  # that may have the same name in a column
 JUDGED_COLUMNS = 40  # enough to tell a row's role in a table of any width
 _UNIT = re.compile(r"|-+|%|[(\[].*[)\]]|°\w?|pp[mb]|[kcmµμn]?([mgslLVAWM]|Hz|Pa|mol)(/\w+|[23²³])?")
 # What instruments and spreadsheets write in place of a measurement.
@@ -48,7 +49,13 @@ def _judge(head: dict[int, list[str]]) -> tuple[list[Row], list[Row]]:
         if cells and 2 * sum(any_number(cell, unit) is not None for cell in cells) >= len(cells):
             units[j] = unit
         else:
-            levels[j] = Counter(map(tidy, column)), set(map(spelling, column))
+            # In a sorted table the first rows have levels of their own, and names do not recur so.
+            all_rows = Counter(tidy(cells[j]) for cells in head.values() if j < len(cells))
+            recurring = {cell: count for cell, count in all_rows.items() if count > HEADER_ROWS}
+            levels[j] = (
+                Counter([*map(tidy, column)]) + Counter(recurring),
+                set(map(spelling, column)),
+            )
 
     def judge(number: int) -> Row:
         numbers, names, texts, usual, strange = {}, [], [], 0, False
@@ -86,7 +93,7 @@ def find_layout(head: dict[int, list[str]], given: int | None) -> tuple[list[str
         levels = [r for r in rows if r.number == header.number - 1 and not is_lone_text(r.cells)]
         levels.append(header)
         data = [row for row in rows if row.number > header.number]
-        while data and any(row.fit for row in body) and _continues(levels, data, body):
+        while data and median(row.fit for row in body) and _continues(levels, data, body):
             levels.append(data.pop(0))
     else:
         data = rows if given == 0 else list(dropwhile(partial(_is_title, head, body), rows))
