@@ -91,11 +91,11 @@ def test_thin_parts_of_a_large_shape():
     body = (abs(xy[:, 0] - 35) < 22) & (abs(xy[:, 1] - 65) < 48)
     legs = (xy[:, 0] >= 57) & (xy[:, 0] < 105) & np.isin(xy[:, 1] // 4, (6, 11, 20, 25))
     found = []
-    for seed in range(4):
+    for seed in (0, 1, 2, 3, [2, 2], [2, 3]):  # in the last two, the search ends with lam near 0.8
         value = (body | legs) + np.random.default_rng(seed).normal(size=len(xy))
         model = fit(value[:, None], 2, coords=xy)
         found.append((model.labels_[legs] == model.means_.argmax()).mean())
-    assert np.mean(found) >= 0.6
+    assert min(found) >= 0.6
 
 
 @pytest.mark.parametrize(

@@ -102,14 +102,15 @@ class Trials:
         """With the lam that (9) prefers once the messages have settled.
 
         While they are held it prefers too much, since what strong coupling has erased stays so.
+        For the same reason each lam starts from the fit's beliefs, and not from the last lam's.
         """
         if self.near.exact or self.rho is not None:
             return fit
-        copula = best = fit.labels
+        best = fit.labels
         rows, misses, score = self.near.rows, 0, -np.inf
-        evidence = copula.evidence(log_densities(rows, fit.q.terms), rows.weights)
-        for lam in expit(logit(copula.lam) - LAM_STEP * np.arange(8)):
-            copula = self.near.copula(copula.r, lam, lam).settled(evidence, SETTLING, 0.0)
+        evidence = best.evidence(log_densities(rows, fit.q.terms), rows.weights)
+        for lam in expit(logit(fit.labels.lam) - LAM_STEP * np.arange(8)):
+            copula = self.near.copula(fit.labels.r, lam, lam).settled(evidence, SETTLING, 0.0)
             if copula.beliefs.pseudo > score:
                 best, score, misses = copula, copula.beliefs.pseudo, 0
             elif (misses := misses + 1) == 2:
