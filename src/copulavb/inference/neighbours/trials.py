@@ -28,7 +28,6 @@ FEW = 2  # last updates of the components, where climbing the score would lead t
 LAM_STEP, SETTLING = 0.35, 10  # in logits, and the rounds at each
 ROUNDS, ROUGH_TOL = 11, 2e-4
 SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)  # tried where the model does not hold
-SLICES, SHARE = 2.5, 0.05  # a component must gain so many slices' worth, or this share of all
 
 
 class Choice(NamedTuple):
@@ -129,15 +128,3 @@ class Trials:
 
 def sizes_for(N: int) -> list[int]:
     return [K for K in SIZES if max(N // 10, 2) >= K]
-
-
-def price_of(scores: dict[int, float], least: float) -> float:
-    """Of a component, given the best score for each K.
-
-    Any score keeps rising as drift is cut into slices. Its last slope says how fast, and is near
-    0 where it has run out of clusters.
-    """
-    top = max(scores)
-    half = max(K for K in scores if top >= 2 * K)
-    slope = (scores[top] - scores[half]) / (top - half)
-    return max(min(SLICES * slope, SHARE * (scores[top] - scores[1])), least)
