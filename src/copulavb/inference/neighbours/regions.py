@@ -28,7 +28,7 @@ from copulavb.inference.neighbours.correlation import (
     without_means,
 )
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood
-from copulavb.inference.neighbours.trials import sizes_for
+from copulavb.inference.neighbours.trials import last_slope, sizes_for
 from copulavb.inference.starts import kmeans
 from copulavb.labels.discriminant import Discriminant
 from copulavb.margins.encoding import Margins
@@ -40,7 +40,8 @@ PASSES = 20
 FEWEST_DIRECTIONS = 15  # past these, only those in which neighbours agree are kept
 SIZE_CAP = 0.1  # as a share of the mean cluster's rows; see `_merged`
 OVERLAP_COST, OVERLAP_PRICE = 3.0, 5.0  # of a nat of entropy: in nats, and in components
-PRICE, FAINT_PRICE = 0.25, 0.4  # of a region: in nats a row, and as a share of what the best gain
+PRICE = 0.25  # of a region, in nats a row
+SLICES, SHARE = 5.0, 0.4  # but at most so many slices' worth, or this share of the best rate
 
 
 def tame_points(margins: Margins, boxes: Array, chunk: Chunk) -> Array:
@@ -149,8 +150,9 @@ class Regions:
         """How many regions the averages show, and each K's score a row, after its price.
 
         Averages of Gaussian noise are Gaussian however it is correlated, and so gain nothing.
-        But slices of a curved drift gain as log K, so a price in proportion to the whole gain
-        would give every table the same K. It is fixed, and lower only if all regions are faint.
+        But slices of a curved drift gain as log K, so a price in proportion to their gain would
+        give every table the same K. It is fixed, unless there is little drift or all regions are
+        faint.
         """
         N, D = self.Z.shape
         one = np.zeros(N, int)
@@ -162,8 +164,9 @@ class Regions:
         }
         scores = {K: float(pairs[:, 0].max()) for K, pairs in found.items()}
         tau = rows_worth_one(near, self.scales[0].values, one)
-        best = max((score - scores[1]) / (K - 1) for K, score in scores.items() if K > 1)
-        price = max(min(PRICE, FAINT_PRICE * best), (D + 1) * tau / N / 2)
+        rate = max((score - scores[1]) / (K - 1) for K, score in scores.items() if K > 1)
+        by_chance = (D + 1) * tau / N / 2
+        price = max(min(PRICE, SLICES * last_slope(scores), SHARE * rate), by_chance)
         worth = {K: (pairs @ [1, -price * OVERLAP_PRICE]).max() for K, pairs in found.items()}
         priced = {K: float(value - price * K) for K, value in worth.items() if most >= K}
         return max(priced, key=priced.__getitem__), priced

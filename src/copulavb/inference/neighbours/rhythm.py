@@ -13,7 +13,7 @@ from copulavb.arrays import Array
 from copulavb.inference.climbing import Fit
 from copulavb.inference.neighbours.correlation import rows_worth_one, without_means
 from copulavb.inference.neighbours.neighbourhood import beliefs_of
-from copulavb.inference.neighbours.trials import Trials, sizes_for
+from copulavb.inference.neighbours.trials import Trials, last_slope, sizes_for
 from copulavb.inference.starts import kmeans
 from copulavb.progress import report
 
@@ -65,7 +65,8 @@ class Windows:
             one = trials.score_alone(trials.components(0 * labels, 1, family))
             fits = {K: trials.climbed(best(K, 3), 7) for K in sizes_for(trials.N)[1:]}
             scores = {1: one / trials.N} | {K: f.objective / trials.N for K, f in fits.items()}
-            price = _price(scores)
+            whole = scores[max(scores)] - scores[1]
+            price = max(min(SLICES * last_slope(scores), SHARE * whole), LEAST_PRICE)
             scores = {K: s - price * K for K, s in scores.items() if trials.settings.max_K >= K}
             if (K := max(scores, key=scores.__getitem__)) == 1:
                 return None, scores
@@ -73,15 +74,3 @@ class Windows:
             K = max(int(alone.max()) + 1, 2)
         count = max(round(3 * len(WIDTHS) * trials.settings.effort), 1)
         return best(K, count, *([alone] if alone.max() + 1 == K else [])), scores
-
-
-def _price(scores: dict[int, float]) -> float:
-    """Of a state, given the best score for each K.
-
-    Any score keeps rising as drift is cut into slices. Its last slope says how fast, and is near
-    0 where it has run out of clusters.
-    """
-    top = max(scores)
-    half = max(K for K in scores if top >= 2 * K)
-    slope = (scores[top] - scores[half]) / (top - half)
-    return max(min(SLICES * slope, SHARE * (scores[top] - scores[1])), LEAST_PRICE)

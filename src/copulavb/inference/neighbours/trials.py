@@ -128,3 +128,14 @@ class Trials:
 
 def sizes_for(N: int) -> list[int]:
     return [K for K in SIZES if max(N // 10, 2) >= K]
+
+
+def last_slope(scores: dict[int, float]) -> float:
+    """What a mere slice gains, given the best score for each K.
+
+    Any score keeps rising as drift is cut into slices. Its last slope says how fast, and is near
+    0 where it has run out of clusters.
+    """
+    top = max(scores)
+    half = max(K for K in scores if top >= 2 * K)
+    return (scores[top] - scores[half]) / (top - half)
