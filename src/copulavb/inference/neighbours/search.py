@@ -35,7 +35,7 @@ from copulavb.progress import report
 WEAK_LAM = 0.1
 REPEATS = 3  # of each kind of start
 FIRST_ROUNDS = 5  # enough to rank starts
-COHERENT = 0.7  # regions must draw this share of the most that any fit draws from neighbours
+COHERENT = 0.75  # regions must draw this share of the most that any fit draws from neighbours
 PRICE = 0.01  # nats a row, for each component that the independent fit did not find
 VOTERS = 6
 SAY = 0.5  # of the score beside separation: it likes to halve a large region along its drift
