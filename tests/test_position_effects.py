@@ -173,6 +173,16 @@ def test_states_are_counted_under_correlated_noise(where):
     assert model.n_components_ == 3 and ari(state, model.labels_) > 0.8
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_drift_within_two_clear_regions_makes_no_more_of_them(seed):
+    rng, xy = np.random.default_rng(seed), grid(50, 50)
+    region = xy[:, 0] // 25
+    drift = gaussian_filter(rng.normal(size=(50, 50, 8)), (1.5, 1.5, 0)).reshape(-1, 8)
+    X = 2.5 * np.eye(8)[region] + drift / drift.std() + rng.normal(size=drift.shape)
+    model = fit(X, coords=xy)
+    assert model.n_components_ == 2 and ari(region, model.labels_) > 0.95
+
+
 def batches(rng, groups, kinds):
     offsets = 6 * np.eye(6)[3:].repeat(2, 0) * [[1], [-1], [1], [-1], [1], [-1]]
     return rng.normal(size=(len(kinds), 6)) + 4 * np.eye(3, 6)[kinds] + offsets[groups]

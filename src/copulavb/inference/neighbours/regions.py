@@ -39,7 +39,7 @@ SAMPLE_ROWS = 4000
 PASSES = 20
 FEWEST_DIRECTIONS = 15  # past these, only those in which neighbours agree are kept
 SIZE_CAP = 0.1  # as a share of the mean cluster's rows; see `_merged`
-OVERLAP_COST, OVERLAP_PRICE = 3.0, 5.0  # of a nat of entropy: in nats, and in components
+OVERLAP_COST, OVERLAP_PRICE = 7.0, 5.0  # of a nat of entropy: in nats, and in components
 PRICE = 0.25  # of a region, in nats a row
 SLICES, SHARE = 5.0, 0.4  # but at most so many slices' worth, or this share of the best rate
 

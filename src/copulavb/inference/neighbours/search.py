@@ -38,7 +38,6 @@ FIRST_ROUNDS = 5  # enough to rank starts
 COHERENT = 0.75  # regions must draw this share of the most that any fit draws from neighbours
 PRICE = 0.01  # nats a row, for each component that the independent fit did not find
 VOTERS = 6
-SAY = 0.5  # of the score beside separation: it likes to halve a large region along its drift
 SPECKLED = 0.2  # of the edges that would join different labels by chance
 SHARP = 0.1  # rows are clear if they leave less than this share of their labels' entropy
 MOST_TESTED = 10  # of the independent fit's clusters, for whether neighbours share them
@@ -187,7 +186,7 @@ class RegionSearch:
         """Each voter shares its clusters out among the best candidate's, as they overlap."""
         most, K = max(c.gain for c in candidates), candidates[0].q.K
         coherent = [c for c in candidates if c.gain >= COHERENT * most or most <= 0]
-        coherent.sort(key=lambda c: -SAY * c.score / self.N - self.regions.separation(c.labels, K))
+        coherent.sort(key=lambda c: -c.score / self.N - self.regions.separation(c.labels, K))
         best = coherent[0].labels
         votes = beliefs_of(best, K) / 2
         for voter in coherent[:VOTERS]:
