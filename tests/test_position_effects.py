@@ -91,11 +91,11 @@ def test_thin_parts_of_a_large_shape():
     body = (abs(xy[:, 0] - 35) < 22) & (abs(xy[:, 1] - 65) < 48)
     legs = (xy[:, 0] >= 57) & (xy[:, 0] < 105) & np.isin(xy[:, 1] // 4, (6, 11, 20, 25))
     found = []
-    for seed in range(4):
+    for seed in (0, 1, 2, 3, [2, 2], [2, 3]):  # in the last two, the search ends with lam near 0.8
         value = (body | legs) + np.random.default_rng(seed).normal(size=len(xy))
         model = fit(value[:, None], 2, coords=xy)
         found.append((model.labels_[legs] == model.means_.argmax()).mean())
-    assert np.mean(found) >= 0.6
+    assert min(found) >= 0.6
 
 
 @pytest.mark.parametrize(
@@ -171,6 +171,16 @@ def test_states_are_counted_under_correlated_noise(where):
     state = np.arange(3600) // 600 % 3
     model = fit(2.5 * np.eye(3)[state] + noise.reshape(-1, 3) / noise.std(), coords=coords)
     assert model.n_components_ == 3 and ari(state, model.labels_) > 0.8
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_drift_within_two_clear_regions_makes_no_more_of_them(seed):
+    rng, xy = np.random.default_rng(seed), grid(50, 50)
+    region = xy[:, 0] // 25
+    drift = gaussian_filter(rng.normal(size=(50, 50, 8)), (1.5, 1.5, 0)).reshape(-1, 8)
+    X = 2.5 * np.eye(8)[region] + drift / drift.std() + rng.normal(size=drift.shape)
+    model = fit(X, coords=xy)
+    assert model.n_components_ == 2 and ari(region, model.labels_) > 0.95
 
 
 def batches(rng, groups, kinds):

@@ -35,7 +35,7 @@ from copulavb.progress import report
 WEAK_LAM = 0.1
 REPEATS = 3  # of each kind of start
 FIRST_ROUNDS = 5  # enough to rank starts
-COHERENT = 0.8  # regions must draw this share of the most that any fit draws from neighbours
+COHERENT = 0.75  # regions must draw this share of the most that any fit draws from neighbours
 PRICE = 0.01  # nats a row, for each component that the independent fit did not find
 VOTERS = 6
 SPECKLED = 0.2  # of the edges that would join different labels by chance

@@ -28,7 +28,6 @@ FEW = 2  # last updates of the components, where climbing the score would lead t
 LAM_STEP, SETTLING = 0.35, 10  # in logits, and the rounds at each
 ROUNDS, ROUGH_TOL = 11, 2e-4
 SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)  # tried where the model does not hold
-SLICES, SHARE = 2.5, 0.05  # a component must gain so many slices' worth, or this share of all
 
 
 class Choice(NamedTuple):
@@ -102,14 +101,15 @@ class Trials:
         """With the lam that (9) prefers once the messages have settled.
 
         While they are held it prefers too much, since what strong coupling has erased stays so.
+        For the same reason each lam starts from the fit's beliefs, and not from the last lam's.
         """
         if self.near.exact or self.rho is not None:
             return fit
-        copula = best = fit.labels
+        best = fit.labels
         rows, misses, score = self.near.rows, 0, -np.inf
-        evidence = copula.evidence(log_densities(rows, fit.q.terms), rows.weights)
-        for lam in expit(logit(copula.lam) - LAM_STEP * np.arange(8)):
-            copula = self.near.copula(copula.r, lam, lam).settled(evidence, SETTLING, 0.0)
+        evidence = best.evidence(log_densities(rows, fit.q.terms), rows.weights)
+        for lam in expit(logit(fit.labels.lam) - LAM_STEP * np.arange(8)):
+            copula = self.near.copula(fit.labels.r, lam, lam).settled(evidence, SETTLING, 0.0)
             if copula.beliefs.pseudo > score:
                 best, score, misses = copula, copula.beliefs.pseudo, 0
             elif (misses := misses + 1) == 2:
@@ -130,13 +130,12 @@ def sizes_for(N: int) -> list[int]:
     return [K for K in SIZES if max(N // 10, 2) >= K]
 
 
-def price_of(scores: dict[int, float], least: float) -> float:
-    """Of a component, given the best score for each K.
+def last_slope(scores: dict[int, float]) -> float:
+    """What a mere slice gains, given the best score for each K.
 
     Any score keeps rising as drift is cut into slices. Its last slope says how fast, and is near
     0 where it has run out of clusters.
     """
     top = max(scores)
     half = max(K for K in scores if top >= 2 * K)
-    slope = (scores[top] - scores[half]) / (top - half)
-    return max(min(SLICES * slope, SHARE * (scores[top] - scores[1])), least)
+    return (scores[top] - scores[half]) / (top - half)
