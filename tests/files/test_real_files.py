@@ -446,3 +446,11 @@ def test_an_initial_is_no_statistic(read):
     ]
     rows[-5] = '"Vincent, N",0,0'
     assert len(read("\n".join(["name,hits,runs", *rows])).X) == 99
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_answers_beside_an_unnamed_index(read, quoting):
+    answers = pd.DataFrame(RNG.choice(["yes", "no"], (60, 3)), columns=["tea", "milk", "sugar"])
+    inputs = read(answers.to_csv(quoting=quoting))
+    assert_array_equal(inputs.X, answers)
+    assert list(inputs.X) == list(answers)

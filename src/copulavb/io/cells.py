@@ -17,7 +17,7 @@ MISSING = frozenset(
 )
 DOUBTFUL = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")  # a different number under each mark
 # Typeset and full-width signs, and the spaces and the apostrophe that part thousands.
-_PLAIN = str.maketrans("\u2212\uff0d\uff0e\xa0\u202f\u2009\u2019", "--.   '", "\u200e\u200f")
+_PLAIN = str.maketrans("\u2212\uff0d\uff0e\xa0\u202f\u2009\u2019", "--.   '", "\u200e\u200f\x1a")
 _TICKS = re.compile(r"[1-9]\d?(,[1-9]\d?)+")
 _SIGNED = re.compile(r"\((?P<bracketed>[\d.].*)\)|(?P<trailing>[\d.].*)-")
 _GROUPED = {

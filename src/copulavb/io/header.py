@@ -57,6 +57,9 @@ def _judge(head: dict[int, list[str]]) -> tuple[list[Row], list[Row]]:
                 set(map(spelling, column)),
             )
 
+    # Beside text alone, an index with no name leaves the header nothing among the numbers.
+    indexed = list(units) == [0] and not tidy(next(iter(head.values()))[0])
+
     def judge(number: int) -> Row:
         numbers, names, texts, usual, strange = {}, [], [], 0, False
         for j, cell in enumerate(map(tidy, head[number][:JUDGED_COLUMNS])):
@@ -76,6 +79,7 @@ def _judge(head: dict[int, list[str]]) -> tuple[list[Row], list[Row]]:
                 else:
                     names.append(cell)
         names, fit = (names, len(numbers)) if units else (texts, usual)
+        names = texts if indexed and not tidy(head[number][0]) else names
         return Row(number, head[number], numbers, names, usual, strange, fit)
 
     return list(map(judge, head)), list(map(judge, body))
