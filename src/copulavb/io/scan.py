@@ -136,7 +136,8 @@ def _read_words(column: Column, cells: pa.Array, rows: Array, missing: set[str])
         hint = f" If that row holds the names, give --header {rows[first]}."
         column.fault = (
             f"Row {rows[first]}, column {quoted(column.name)}: {quoted(words[0])} is "
-            "not a number. Correct it, give it to --missing, or leave the column out."
+            "not a number. Correct it or give it to --missing; or leave the column out, or give it "
+            "to --categories."
         ) + hint * bool(first < 10 and not column.numbers and not np.isnan(values).all())
     column.words += int(is_word.sum())
     column.spellings.update(words if len(column.spellings) < 10 * _PLAINLY_TEXT else ())

@@ -282,7 +282,7 @@ def _trend(
     centred = fit.r - fit.r.mean(0)
     left = centred - basis @ np.linalg.lstsq(basis, centred)[0]
     recur = fit.r.mean(0).max() < 0.75 and (left**2).sum() > (centred**2).sum() / 2
-    kept = recur and fit.entropy < plain.entropy + 0.02 and told(fit) > told(plain) - 0.05
+    kept = recur and fit.entropy < plain.entropy + 0.01 and told(fit) > told(plain) - 0.05
     if not (parted or kept) or fit.bound - plain.bound < LEAST_TREND * n:
         return None
     trend = replace(trend, coefficients=fit.trend)
