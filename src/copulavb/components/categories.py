@@ -1,12 +1,14 @@
 """Categories: given the component, each is independent, with Dirichlet level probabilities (14)."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma
 
 from copulavb.arrays import Array
+from copulavb.compiling import kernel
 
 _ALPHA_STEPS = np.exp([0, -0.1, 0.1, -0.7, 0.7, -2.5, 2.5, np.inf])[:, None]
 LEAST_ALPHA, USUAL_ALPHA, MOST_ALPHA = 0.1, 5.0, 1e7
@@ -45,19 +47,36 @@ class Levels:
         counts, totals = self._posterior(alpha, tallies)
         return counts / totals[:, self.category]
 
-    def evidence(self, alpha: Array, tallies: Array) -> Array:
-        """Each category's part of the bound, (..., C), for alpha of shape (..., C)."""
-        prior = (alpha[..., self.category] * self.shares)[..., None, :]
-        levels = (gammaln(prior + tallies) - gammaln(prior)).sum(-2)
-        totals = gammaln(alpha[..., None, :] + self.totals(tallies)).sum(-2)
-        cost = RELATED_COST * (alpha < MOST_ALPHA)
-        return self.totals(levels) - totals + len(tallies) * gammaln(alpha) - cost
+    def evidence(self, alpha: Array, tallies: Array) -> float:
+        """The categories' part of the bound."""
+        return float(_evidence(alpha[None], tallies, self.shares, self._firsts).sum())
 
     def best_alpha(self, alpha: Array, tallies: Array) -> Array:
         """A step up the bound. An unrelated category drives its alpha up, and so drops out."""
         options = np.where(alpha < MOST_ALPHA, alpha, USUAL_ALPHA) * _ALPHA_STEPS
         options = options.clip(LEAST_ALPHA, MOST_ALPHA)
-        return options[self.evidence(options, tallies).argmax(0), np.arange(len(alpha))]
+        best = _evidence(options, tallies, self.shares, self._firsts).argmax(0)
+        return options[best, np.arange(len(alpha))]
+
+
+@kernel
+def _evidence(alphas: Array, tallies: Array, shares: Array, firsts: Array) -> Array:
+    """Each category's term of (14), for each row of `alphas`."""
+    (K, L), out = tallies.shape, np.empty(alphas.shape)
+    for i in range(len(alphas)):
+        for c in range(len(firsts)):
+            alpha, end = alphas[i, c], firsts[c + 1] if c + 1 < len(firsts) else L
+            bound = K * math.lgamma(alpha) - RELATED_COST * (alpha < MOST_ALPHA)
+            for level in range(firsts[c], end):
+                bound -= K * math.lgamma(alpha * shares[level])
+            for k in range(K):
+                total = alpha
+                for level in range(firsts[c], end):
+                    total += tallies[k, level]
+                    bound += math.lgamma(alpha * shares[level] + tallies[k, level])
+                bound -= math.lgamma(total)
+            out[i, c] = bound
+    return out
 
 
 NO_LEVELS = Levels(np.empty(0), np.empty(0, int))

@@ -53,7 +53,7 @@ class Posterior:
             inside, outside = self._shares
             bound += math.lgamma(inside) + math.lgamma(outside) - math.lgamma(inside + outside)
         if len(prior.alpha):
-            bound += float(family.levels.evidence(prior.alpha, summary.tallies).sum())
+            bound += family.levels.evidence(prior.alpha, summary.tallies)
         self.component_bound: float = bound  # all of (3) but the labels' and the local parts
         # (3) for independent rows, without the margins' Jacobian
         self.objective: float = summary.local + labels + bound
