@@ -248,6 +248,7 @@ def test_faint_layers_beside_a_clear_one_are_not_taken_for_a_trend():
     X = np.array([0, 1.5, 3, 12])[layer, None] + np.random.default_rng(0).normal(size=(1920, 2))
     model = fit(X, coords=xy)
     assert model.adjustments_ == [] and ari(layer, model.labels_) > 0.9
+    assert model.n_components_ == 4
 
 
 def test_batches_that_multiply():
