@@ -71,6 +71,7 @@ nav:
       - reference.md
       - command.md
       - files.md
+      - instruments.md
       - plots.md
       - mathematics.md
       - mathematics-columns.md
