@@ -43,10 +43,14 @@ class Graph:
         return by_row.indptr.astype(np.int64), by_row.indices.astype(np.int64, copy=False)
 
     @cached_property
+    def linked(self) -> int:
+        """How many rows have a neighbour."""
+        return int(np.count_nonzero(np.diff(self.adjacency.indptr)))
+
+    @cached_property
     def degree(self) -> float:
         """The mean weighted degree of the rows that have a neighbour."""
-        linked = np.count_nonzero(np.diff(self.adjacency.indptr))
-        return float(self.adjacency.sum() / max(linked, 1))
+        return float(self.adjacency.sum() / max(self.linked, 1))
 
     @cached_property
     def pieces(self) -> Array:

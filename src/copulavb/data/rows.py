@@ -57,6 +57,14 @@ class Rows:
         beside = tuple(values[index] for values in self.beside)
         return replace(self, X=self.X[index], weights=weights, beside=beside)
 
+    def encoded_once(self) -> Self:
+        """With all the rows encoded and kept, so that no pass need encode them again."""
+        if self.encode is None:
+            return self
+        return replace(
+            self, X=self.collect(lambda chunk: chunk.X, 20 * self.X.shape[1]), encode=None
+        )
+
     def reduce(
         self,
         visit: Callable[[Chunk], Result],

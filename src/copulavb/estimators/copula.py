@@ -30,7 +30,7 @@ from copulavb.estimators.inputs import (
 )
 from copulavb.estimators.mistakes import notice_neighbours_as_y, notice_other_units
 from copulavb.estimators.validation import check_number, check_option, generator
-from copulavb.inference.clustering import VOTE_TOL, cluster
+from copulavb.inference.clustering import cluster, roughly
 from copulavb.inference.found import Alternative, Found
 from copulavb.inference.guided import guided
 from copulavb.inference.neighbours.adjusting import adjustment_for, shifted
@@ -409,9 +409,7 @@ class CopulaMixture(BayesianEstimator):
     ) -> Found:
         declared = self._declared(vocabulary)
         settings = replace(self._settings(table), K=None) if any_k else self._settings(table)
-        if rough:
-            nats = max(settings.stopping.nats, VOTE_TOL * table.census.weight)
-            settings = replace(settings, stopping=replace(settings.stopping, nats=nats))
+        settings = roughly(settings, table) if rough else settings
         return cluster(table, declared, settings, self.selection == "agreement", rng)
 
     def _warn_of_faults(self) -> None:

@@ -91,15 +91,18 @@ def cluster(
     )
 
 
+def roughly(settings: Settings, table: Table) -> Settings:
+    """With a tolerance that is enough to compare fits, or to start from one."""
+    nats = max(settings.stopping.nats, VOTE_TOL * table.census.weight)
+    return replace(settings, stopping=replace(settings.stopping, nats=nats))
+
+
 def _by_agreement(
     choices: Choices, settings: Settings, rng: np.random.Generator, size: int = VOTE_ROWS
 ) -> tuple[Readings, Answer, Voters]:
     large, size = choices.table, max(size, ROWS_EACH * (settings.K or 0))
     medium = large.thinned(PEAK_ROWS, rng).unfolded()
-    stopping = replace(
-        settings.stopping, nats=max(settings.stopping.nats, VOTE_TOL * large.census.weight)
-    )
-    settings = replace(settings, stopping=stopping)
+    settings = roughly(settings, large)
     readings = Readings(choices, large.thinned(size, rng), medium, settings, rng)
     first = readings.first()
     while size < min(0.7 * ROWS_EACH * first.optima.q.K, len(large.X)):  # many clusters need more

@@ -184,8 +184,8 @@ class Readings:
     def _usual(self, first: Answer) -> str:
         """Where shapes of their own do not pay, full components would find too few clusters."""
         q = first.optima.q
-        shared = q.family.covariance_type if q.K > 1 and not self.settings.K else ""
-        return shared or self.settings.covariance_types[0]
+        follows = q.K > 1 and not self.settings.K
+        return q.family.covariance_type if follows else self.settings.covariance_types[0]
 
     def as_one(self, first: Answer) -> Iterator[Answer]:
         """Through the maps that suit the table as a whole, if any column wants one."""

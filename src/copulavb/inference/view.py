@@ -54,10 +54,9 @@ class View:
         """All the rows."""
         rows = self.margins.rows(self.table.rows)
         width = self.sample.X.shape[1]
-        if rows.encode is None or type(rows) is not Rows or len(rows) * width > KEPT_CELLS:
-            return rows
-        encoded = rows.collect(lambda chunk: chunk.X, 20 * rows.X.shape[1])
-        return replace(rows, X=encoded, encode=None)
+        return (
+            rows.encoded_once() if type(rows) is Rows and len(rows) * width <= KEPT_CELLS else rows
+        )
 
     @cached_property
     def sample_log_jacobian(self) -> float:

@@ -58,12 +58,13 @@ class Column:
         """The places in `values` of the largest lone piles that are not at an end."""
         values, half = self.values, self.base.step / 2
         inside = (values > values[0] + half) & (values < values[-1] - half)
+        places = np.flatnonzero((self._excess > 0) & inside & (self.heaps is None))
+        x, own = values[places], self.weights[places]
         close, around = (
-            rows_between(values, self.weights, values - reach, values + reach) - self.weights
+            rows_between(values, self.weights, x - reach, x + reach) - own
             for reach in (3 * half, 7 * half)
         )
-        tight = crowded(close, around)
-        places = np.flatnonzero((self._excess > 0) & inside & ~tight & (self.heaps is None))
+        places = places[~crowded(close, around)]
         return np.sort(places[np.argsort(-self._excess[places], kind="stable")[:3]])
 
     def mapped(self, kind: str, x: Array, g: Array) -> Map:

@@ -20,6 +20,7 @@ from copulavb.inference.neighbours.correlation import misfit
 from copulavb.inference.neighbours.links import Links, Shard
 from copulavb.inference.neighbours.preliminary import noise_is_smooth
 from copulavb.inference.neighbours.sketch import Sample, Sketch, offsets_given, sketch_of
+from copulavb.inference.readings import DIRECTIONS, WIDE
 from copulavb.inference.starts import kmeans
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
@@ -28,7 +29,6 @@ from copulavb.margins.shifts import Adjustment, Offsets, Trend
 SAMPLE_ROWS, SAMPLE_GROUPS = 2000, 60
 MOST_ROWS = 200_000  # from which offsets are finally estimated, and residuals compared
 SEEDS = 100  # of the patches that those rows lie in
-MOST_COLUMNS, DIRECTIONS = 50, 20
 SIZES = (1, 2, 3, 4, 6, 8)  # of the sketches
 STEPS = 3  # of averaging, which shows clusters that single rows hide
 CLEAR = 10.0  # nats that offsets must gain, and two more for each column
@@ -51,7 +51,7 @@ def adjustment_for(
     choices = Choices(small, declared, rounded=True)
     if not len(choices.numeric):
         return None
-    if len(choices.numeric) > MOST_COLUMNS:
+    if len(choices.numeric) > WIDE:
         options = [choices.projected(small, DIRECTIONS, ranks=False)]
     else:
         options = [choices.straight(False)]

@@ -43,10 +43,7 @@ class Reading:
         rows = self.margins.rows(rows)
         if rows.weights is not None:
             rows = replace(rows, weights=rows.weights / self.unit)
-        if rows.encode is None or not self.encoded:
-            return rows
-        X = rows.collect(lambda chunk: chunk.X, 20 * rows.X.shape[1])
-        return replace(rows, X=X, encode=None)
+        return rows.encoded_once() if self.encoded else rows
 
     def near(self, shard: Shard) -> Neighbourhood:
         rows = self.rows(shard.rows)

@@ -97,5 +97,4 @@ def _on(shard: Shard, rows: Rows) -> Shard:
 
 def _outline(shard: Shard) -> Outline:
     graph = shard.graph
-    linked = int(np.count_nonzero(np.diff(graph.adjacency.indptr)))
-    return Outline(linked, graph.degree, graph.is_forest, graph.ranks is not None)
+    return Outline(graph.linked, graph.degree, graph.is_forest, graph.ranks is not None)

@@ -10,12 +10,13 @@ from copulavb.data.table import Table
 from copulavb.inference.found import Found
 from copulavb.inference.neighbours.links import Links, Shard
 from copulavb.inference.peaks import peaks_of
+from copulavb.inference.readings import WIDE
 from copulavb.inference.search import Search, Settings
 from copulavb.inference.view import view_of
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
 
-SAMPLE_ROWS, MOST_COLUMNS, MOST_K = 1000, 50, 8
+SAMPLE_ROWS, MOST_K = 1000, 8
 SMOOTH, LAG = 1.15, 8
 
 
@@ -33,7 +34,7 @@ def _gaps(columns: Array, shard: Shard, count: int) -> Array:
 
 def noise_is_smooth(table: Table, links: Links) -> bool:
     """Whether, in most columns, rows a few steps apart differ more than neighbours do."""
-    if len(table.varying) > MOST_COLUMNS:
+    if len(table.varying) > WIDE:
         return False
     gaps = np.hstack(links.fetch(partial(_gaps, table.varying), links.even(2 * SAMPLE_ROWS)))
     if gaps.shape[1] < 50:

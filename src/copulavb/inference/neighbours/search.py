@@ -155,9 +155,11 @@ class RegionSearch:
                 fits[K] = self._best(self._candidates(K, 0))
                 if optima.enter(priced(fits[K])) is not optima.best:
                     break
-        used, labels = np.unique(fits[K := optima.q.K].labels.r.argmax(1), return_inverse=True)
+        K = optima.q.K
+        used, labels = np.unique(fits[K].labels.r.argmax(1), return_inverse=True)
         if 1 < len(used) < K:  # a spare component can lead to the best fit of fewer, and end empty
-            q = self.trials.components(labels, K := len(used), optima.q.family)
+            K = len(used)
+            q = self.trials.components(labels, K, optima.q.family)
             fits[K] = self.trials.climbed(self.trials.start(q, labels, free=True))
         self.score_by_k = {K: priced(f).objective / self.N for K, f in fits.items()}
         return fits[K]
