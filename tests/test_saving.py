@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from copulavb import CopulaMixture, EMMixture, VariationalMixture, load
-from copulavb.model import format_2
+from copulavb.model import format_3
 from copulavb.model.saving import Saved
 
 FORMAT_1 = Path(__file__).parent / "data" / "format_1"
@@ -64,7 +64,7 @@ def test_round_trip(name, tmp_path):
         (lambda text: text[:500], "damaged or is not a saved model"),
         (lambda text: "[1, 2]", "not a model saved by copulavb"),
         (lambda text: text.replace('"weight": 1.0', '"weight": 0.9'), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade copulavb"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "Upgrade copulavb"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(damage, message, tmp_path):
@@ -88,5 +88,5 @@ def fields(kind):
 
 def test_the_records_have_exactly_the_fields_of_the_newest_format():
     """If this fails, a saved model would lose something. Add a format, and a migration to it."""
-    assert "whitener" in fields(format_2.File)["model"]["density"]["branches"]
-    assert fields(Saved) == fields(format_2.File)
+    assert "whitener" in fields(format_3.File)["model"]["density"]["branches"]
+    assert fields(Saved) == fields(format_3.File)

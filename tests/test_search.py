@@ -150,14 +150,15 @@ def test_one_enormous_row(size, K):
     assert model.outliers_[-1] and ari(y, model.labels_[:-1]) > 0.98
 
 
-def test_two_plausible_clusterings_are_averaged():
+def test_of_two_plausible_clusterings_one_is_given_whole():
     # Four corners in two clusters: left and right, or top and bottom, fit equally well.
     corner = _mix(0, [[5, 5]], 40)[0]
     corner = np.r_[corner, corner[:, ::-1]]
     X = np.vstack([corner * signs for signs in ([1, 1], [1, -1], [-1, 1], [-1, -1])])
     model = fit(X, 2, covariance_type="diag", margins="linear", search_effort=3)
-    np.testing.assert_allclose(model.branch_weights_, 0.5, atol=0.01)
-    assert (model.predict_proba(X).max(1) < 0.6).mean() == pytest.approx(0.5)
+    assert model.branch_weights_.tolist() == [1]
+    np.testing.assert_allclose(np.bincount(model.labels_) / len(X), model.weights_, atol=0.01)
+    assert model.predict_proba(X).max(1).min() > 0.99
     np.testing.assert_array_equal(model.labels_, model.predict_proba(X).argmax(1))
 
 

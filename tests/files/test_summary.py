@@ -37,18 +37,16 @@ def test_one_population_is_no_clusters_and_its_cuts_do_not_recur(run):
 
 
 @pytest.mark.parametrize(
-    ("agreement", "smallest", "said"),
+    ("probability", "said"),
     [
-        ([0.5, 0.9, 0.7], 0.1, "is clear"),
-        ([0.5, 0.8, 0.78], 0.1, "4 is about as good"),
-        ([0.5, 0.8, 0.8], 0.001, "is clear"),
-        ([0.9, 0.6, 0.5], 0.1, "2 has more support"),
-        ([0.1, 0.3, 0.1], 0.1, "fits disagree"),
+        ([0, 0.001, 0.999, 0], "The number is clear (probability over 99%)."),
+        ([0, 0.15, 0.7, 0.15], "The number is likely (probability 70%)."),
+        ([0, 0.05, 0.55, 0.4], "likely (probability 55%). 4 clusters would have 40%; -k 4 gives"),
+        ([0.9, 0.1, 0, 0], "doubt (probability under 1%). One population would have 90%; -k 1"),
     ],
 )
-def test_how_sure_the_number_is(agreement, smallest, said):
-    table = pd.DataFrame({"agreement": agreement, "smallest": [0.3, 0.2, smallest]}, [2, 3, 4])
-    assert said in words._how_sure(table, 3, sturdy=True)[0]
+def test_how_sure_the_number_is(probability, said):
+    assert said in words._how_sure(pd.Series(probability, [1, 2, 3, 4]), 3)
 
 
 def test_piles_codes_and_hours_are_told(run):

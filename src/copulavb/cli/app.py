@@ -202,7 +202,7 @@ def fit(
         _model("linear, or pairs like a=skewed,b=ordinal.", metavar="KINDS", callback=_margins),
     ] = None,
     selection: Annotated[
-        Selection | None, _model("The clustering that fits agree on, or that with the best bound.")
+        Selection | None, _model("The clustering that scores best, or that with the best bound.")
     ] = None,
     max_clusters: Annotated[
         int | None, _model("The most clusters to try without -k.", metavar="K", min=1)

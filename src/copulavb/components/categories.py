@@ -14,6 +14,9 @@ _ALPHA_STEPS = np.exp([0, -0.1, 0.1, -0.7, 0.7, -2.5, 2.5, np.inf])[:, None]
 LEAST_ALPHA, USUAL_ALPHA, MOST_ALPHA = 0.1, 5.0, 1e7
 # Nats for an alpha of its own. Without it, any split of the rows gains a little from each column.
 RELATED_COST = 1.0
+# Rows that a category's prior spreads evenly over its levels, beside alpha. With less than one for
+# "yes" and one for "no", the digamma in (14) would drive small probabilities to zero.
+EVEN = 2.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Levels:
 
     shares: Array  # (L,): over all rows
     category: Array  # (L,): to which each level belongs, in rising order
+    even: float = 0.0  # as `EVEN`
 
     @cached_property
     def _firsts(self) -> Array:
@@ -31,11 +35,15 @@ class Levels:
     def count(self) -> int:
         return len(self._firsts)
 
+    @cached_property
+    def _base(self) -> Array:
+        return self.even / np.bincount(self.category)[self.category]
+
     def totals(self, values: Array) -> Array:
         return np.add.reduceat(values, self._firsts, axis=-1)
 
     def _posterior(self, alpha: Array, tallies: Array) -> tuple[Array, Array]:
-        counts = alpha[self.category] * self.shares + tallies
+        counts = alpha[self.category] * self.shares + self._base + tallies
         return counts, self.totals(counts)
 
     def expected_logs(self, alpha: Array, tallies: Array) -> Array:
@@ -49,32 +57,33 @@ class Levels:
 
     def evidence(self, alpha: Array, tallies: Array) -> float:
         """The categories' part of the bound."""
-        return float(_evidence(alpha[None], tallies, self.shares, self._firsts).sum())
+        return float(_evidence(alpha[None], tallies, self.shares, self._base, self._firsts).sum())
 
     def best_alpha(self, alpha: Array, tallies: Array) -> Array:
         """A step up the bound. An unrelated category drives its alpha up, and so drops out."""
         options = np.where(alpha < MOST_ALPHA, alpha, USUAL_ALPHA) * _ALPHA_STEPS
         options = options.clip(LEAST_ALPHA, MOST_ALPHA)
-        best = _evidence(options, tallies, self.shares, self._firsts).argmax(0)
+        best = _evidence(options, tallies, self.shares, self._base, self._firsts).argmax(0)
         return options[best, np.arange(len(alpha))]
 
 
 @kernel
-def _evidence(alphas: Array, tallies: Array, shares: Array, firsts: Array) -> Array:
+def _evidence(alphas: Array, tallies: Array, shares: Array, base: Array, firsts: Array) -> Array:
     """Each category's term of (14), for each row of `alphas`."""
     (K, L), out = tallies.shape, np.empty(alphas.shape)
     for i in range(len(alphas)):
         for c in range(len(firsts)):
             alpha, end = alphas[i, c], firsts[c + 1] if c + 1 < len(firsts) else L
-            bound = K * math.lgamma(alpha) - RELATED_COST * (alpha < MOST_ALPHA)
+            bound, prior = -RELATED_COST * (alpha < MOST_ALPHA), alpha
             for level in range(firsts[c], end):
-                bound -= K * math.lgamma(alpha * shares[level])
+                bound -= K * math.lgamma(alpha * shares[level] + base[level])
+                prior += base[level]
             for k in range(K):
-                total = alpha
+                total = prior
                 for level in range(firsts[c], end):
                     total += tallies[k, level]
-                    bound += math.lgamma(alpha * shares[level] + tallies[k, level])
-                bound -= math.lgamma(total)
+                    bound += math.lgamma(alpha * shares[level] + base[level] + tallies[k, level])
+                bound += math.lgamma(prior) - math.lgamma(total)
             out[i, c] = bound
     return out
 

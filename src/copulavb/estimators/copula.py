@@ -59,8 +59,8 @@ class CopulaMixture(BayesianEstimator):
         suggest. "linear" takes all numbers as they are. A mapping gives some columns, by name or
         number, as "linear", "skewed", "ordinal", "circular" or "categorical".
     selection : {"agreement", "bound"}, default "agreement"
-        "agreement" fits several readings of the table, and takes the clusters on which they agree
-        best. "bound" takes the fit with the best bound, with one component for each cluster.
+        "agreement" scores many candidates, and takes the one that is expected to agree best with
+        the truth. "bound" takes the fit with the best bound, with one component for each cluster.
     covariance_type : {"auto", "full", "tied", "diag", "spherical"}, default "auto"
         "auto" chooses between full and tied. The learned prior draws either
         towards a shared diagonal as far as the data warrant.
@@ -97,8 +97,9 @@ class CopulaMixture(BayesianEstimator):
     cluster_names_ : list
         The `known` label of each cluster, or None.
     alternatives_ : data frame
-        For each number of clusters tried: its agreement with the readings, its bound, the entropy
-        of its probabilities from 0 to 1, and the share of its smallest cluster.
+        For each number of clusters from 1, whatever number was asked for: its probability and, of
+        its best mixture, the expected agreement with the candidates, the bound, the entropy of
+        the memberships from 0 to 1, and the share of the smallest cluster.
     stability_ : array of shape (K,)
         How well each cluster recurs when rows are resampled, as a mean Jaccard index. It is worked
         out on first use.
@@ -107,7 +108,7 @@ class CopulaMixture(BayesianEstimator):
     elbo_by_k_ : dict
         The best bound seen for each number of components visited.
     branch_weights_ : array
-        The weights of the distinct optima that predictions average over.
+        [1.0]. A model from an earlier release may average over several optima, with these weights.
     dependence_ : float
         The copula's correlation, 0 if rows are independent.
     transitions_ : array of shape (K, K)

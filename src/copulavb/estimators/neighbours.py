@@ -125,7 +125,8 @@ class Task(NamedTuple):
             else:
                 first = alone()
             places = partial(feature_positions, mixture_of(first, predictive=True), table.rows)
-            margins = first.view.margins if options.in_features else margins_for(first, declared)
+            margins = first.direct or first.view.margins
+            margins = margins if options.in_features else margins_for(first, declared)
             given = first, margins, links, names, options, settings, rng, places
             if found := fit_with_neighbours(*given):
                 return found
@@ -139,7 +140,7 @@ class Task(NamedTuple):
 
 def _with_shares(found: Found, links: Links) -> Found:
     mixture, shards = mixture_of(found), links.shards
-    overall = mixture.by_cluster(found.branches[0][1].weights)
+    overall = mixture.by_cluster(found.q.weights)
     rows = links.keep(partial(_grouped, mixture, overall, found.responsibilities))
     shares = shares_of(shards, rows, overall)
     own = [replace(shares, counts=c) for c in np.split(shares.counts, shards.firsts[1:-1])]

@@ -62,29 +62,31 @@ class Moves:
         self.members = [np.flatnonzero(labels == k) for k in range(q.K)]
         self._bounds: dict[int, float] = {}
 
-    def ranked(
-        self, rounds: int, births: int | None, allowed: Callable[[Move], bool] | None = None
-    ) -> Iterator[Move]:
+    def merges(self) -> list[Move]:
+        """Of each component with its nearest, the best first."""
+        pairs = {(min(m, p), max(m, p)) for m, p in enumerate(self._partners()) if m != p}
+        return _by_gain([self._estimate(self._merge, pair) for pair in sorted(pairs)])
+
+    def splits(self, number: int) -> list[Move]:
+        """Of each component, from its anchor of this `number`."""
+        several = (k for k, index in enumerate(self.members) if len(index) > 1)
+        return [self._estimate(self._split, (k,), number) for k in several]
+
+    def ranked(self, rounds: int, births: int | None) -> Iterator[Move]:
         """Moves worth a climb, from `rounds` anchors in each component.
 
-        If K may change, `births` is the most components that may be added. Only splits that
-        are `allowed` take part.
+        If K may change, `births` is the most components that may be added.
         """
-        pairs = {(min(m, p), max(m, p)) for m, p in enumerate(self._partners()) if m != p}
-        merges = _by_gain([self._estimate(self._merge, pair) for pair in sorted(pairs)])
-        splits: dict[int, Move] = {}
+        merges, splits = self.merges(), dict[frozenset[int], Move]()
         offered = set()
         for number in range(rounds):
-            for k in (k for k, index in enumerate(self.members) if len(index) > 1):
-                split = self._estimate(self._split, (k,), number)
-                if allowed and not allowed(split):
-                    continue
-                if k not in splits or split.gain > splits[k].gain + 0.5:
-                    splits[k] = split
+            for split in self.splits(number):
+                if split.old not in splits or split.gain > splits[split.old].gain + 0.5:
+                    splits[split.old] = split
             best = _by_gain(list(splits.values()))
             options = [_relocation(s, m) for s in best[:PAIRED] for m in merges[:PAIRED]]
             if births is not None:
-                options += best[:births] + ([] if allowed else merges)
+                options += best[:births] + merges
             options = _by_gain([move for move in options if move.hopeful])
             # Two components on one cluster cut each other's rows off, so their splits look better
             # than they are. The best move that merges them and splits a third always gets a turn.

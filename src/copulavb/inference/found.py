@@ -18,10 +18,11 @@ from copulavb.margins.encoding import Margins
 class Alternative:
     """How another number of clusters fared."""
 
-    agreement: float  # the mean adjusted Rand index with the readings' own answers
+    agreement: float  # the expected adjusted Rand index with the candidates of all K
     bound: float
     entropy: float  # of a row's probabilities, on average: 0 is certain and 1 is no idea
     smallest: float  # share of the rows
+    probability: float = np.nan
 
 
 class Parts(NamedTuple):
@@ -38,20 +39,21 @@ class Found:
 
     view: View
     fit: Fit  # on all the rows
-    branches: list[tuple[float, Any]]  # weights and aligned optima, the fit's first
+    q: Any  # the fit's, with its components by falling weight
     clusters: Array  # of each component, numbered by falling weight
     blurred: bool = False  # whether the components are wider than their rows
     covariance_type: str | None = None  # in which to report the rows, if not the components' own
     bound_by_k: dict[int, float] = field(default_factory=dict)
+    direct: Margins | None = None  # for neighbours' use, if the view's are raw or go `by_rows`
     dependence: Dependence | None = None
     responsibilities: Array | None = None  # (N, K), if they depend on more than each row itself
     names: list[Any] | None = None  # of each cluster, from known labels
     # Work that few users wait for, to be done on first use
-    parts: Callable[[], Parts | None] | None = None
+    parts: Callable[..., Parts | None] | None = None
     alternatives: Callable[[], dict[int, Alternative]] = dict
     stability: Callable[[], Array] | None = None
 
 
 def found_by(view: View, fit: Fit) -> Found:
     """One optimum, with one component for each cluster."""
-    return Found(view, fit, [(1.0, reordered(fit.q, order_by_weight(fit.q)))], np.arange(fit.q.K))
+    return Found(view, fit, reordered(fit.q, order_by_weight(fit.q)), np.arange(fit.q.K))

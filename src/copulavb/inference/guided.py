@@ -16,11 +16,12 @@ from copulavb.components.learning import first_posterior
 from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior
 from copulavb.inference.climbing import Fit, Stopping, climb
-from copulavb.inference.doubt import recurrence
+from copulavb.inference.finishing import Clustering
 from copulavb.inference.found import Found, found_by
 from copulavb.inference.partitions import hard_labels, numbered_by_weight, order_by_weight
 from copulavb.inference.plain import on_sample
 from copulavb.inference.search import Settings
+from copulavb.inference.stability import recurrence
 from copulavb.inference.starts import kmeans
 from copulavb.inference.view import View
 from copulavb.labels.known import Known
@@ -47,11 +48,11 @@ def guided(
     X = np.asarray(table.rows.X[index], dtype=float)
     view, own = alone.view.on(replace(table, X=X, weights=weights, whole=False)), classes[index]
 
-    q = alone.branches[0][1]
+    q = alone.q
     components, outlying = hard_labels(view.sample, q)
     stopping, rivals = on_sample(view, settings.stopping), []
-    for parts, peaks in ((components, alone.clusters), (0 * components, np.zeros(1, int))):
-        labels, clusters = _start(view, parts, peaks, own, settings.K, rng)
+    for parts, groups in ((components, alone.clusters), (0 * components, np.zeros(1, int))):
+        labels, clusters = _start(view, parts, groups, own, settings.K, rng)
         for kind in settings.covariance_types:
             family = replace(view.family(kind, q.family.df), boxes=q.family.boxes)
             summary = view.summary(
@@ -68,7 +69,7 @@ def guided(
     fit = climb(alone.view.rows, Fit(best.q, Known(classes, best.labels.clusters)), stopping)
     fit = fit._replace(converged=fit.converged or not best.converged)
     found, before = found_by(alone.view, fit), best.labels.clusters[order_by_weight(fit.q)]
-    q = found.branches[0][1]
+    q = found.q
     clusters = numbered_by_weight(before, q.weights)
     origins = before[np.unique(clusters, return_index=True)[1]]
     r = (
@@ -78,8 +79,13 @@ def guided(
     r[classes >= 0] = classes[classes >= 0, None] == origins
     light = replace(view, table=replace(view.table, rows=view.sample))
     later = light, q, Known(own, before), clusters
+    final = Clustering(light, fit._replace(q=q), clusters)
     return replace(
         found,
+        direct=alone.direct,
+        parts=partial(alone.parts, final=final)
+        if alone.parts and alone.view.margins.by_rows
+        else None,
         clusters=clusters,
         blurred=alone.blurred,
         bound_by_k={len(origins): fit.objective + alone.view.log_jacobian},
@@ -94,7 +100,7 @@ def _stability(view: View, q: Posterior, known: Known, clusters: Array, seed: in
 
     def again(part: View, rows: Array) -> Array:
         start = Fit(q, replace(known, classes=known.classes[rows]))
-        return clusters[hard_labels(view.sample, climb(part.sample, start, Stopping(12, 1.0)).q)[0]]
+        return clusters[hard_labels(part.sample, climb(part.sample, start, Stopping(12, 1.0)).q)[0]]
 
     labels = clusters[hard_labels(view.sample, q)[0]]
     return recurrence(view, labels, clusters.max() + 1, again, np.random.default_rng(seed))
@@ -110,20 +116,20 @@ def _foresight(view: View, fit: Fit) -> float:
 
 
 def _start(
-    view: View, parts: Array, peaks: Array, classes: Array, K: int | None, rng: np.random.Generator
+    view: View, parts: Array, groups: Array, classes: Array, K: int | None, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Each row's component and each component's cluster, from a partition into `parts`.
 
     A part is shared among the classes known in it. One with no known row goes to the nearest
-    class, unless its whole peak has none: that is a new cluster, as far as K allows.
+    class, unless its whole cluster has none: that is a new cluster, as far as K allows.
     """
     Z, weights, C = view.points.clip(-1e6, 1e6), view.sample.weights, classes.max() + 1
     known = classes >= 0
-    table = np.bincount(parts[known] * C + classes[known], minlength=len(peaks) * C).reshape(-1, C)
+    table = np.bincount(parts[known] * C + classes[known], minlength=len(groups) * C).reshape(-1, C)
     present = (table > STRAY * table.sum(1, keepdims=True)) | (table == table.max(0))
     present |= (table > 0) & (table == table.max(1, keepdims=True))
-    sizes = np.bincount(peaks[parts], weights, peaks.max() + 1)
-    unseen = np.setdiff1d(np.flatnonzero(sizes), peaks[table.any(1)])
+    sizes = np.bincount(groups[parts], weights, groups.max() + 1)
+    unseen = np.setdiff1d(np.flatnonzero(sizes), groups[table.any(1)])
     new = unseen[np.argsort(-sizes[unseen])][: None if K is None else K - C].tolist()
 
     labels, clusters = np.empty(len(Z), int), list[int]()
@@ -136,10 +142,10 @@ def _start(
             for i, c in enumerate(here):
                 labels[rows[classes[rows] == c]] = len(clusters) + i
             clusters += here.tolist()
-        elif peaks[part] in new:
-            clusters.append(C + new.index(peaks[part]))
+        elif groups[part] in new:
+            clusters.append(C + new.index(groups[part]))
         else:
-            kin = known & (peaks[parts] == peaks[part])
+            kin = known & (groups[parts] == groups[part])
             kin = kin if kin.any() else known
             clusters.append(classes[kin][vq(Z[rows].mean(0, keepdims=True), Z[kin])[0][0]])
     if (lacking := (K or 0) - C - len(new)) > 0:  # they begin where the known rows are farthest

@@ -36,7 +36,6 @@ class Optima:
         self.view, self.keep_K = view, keep_K
         self.stopping = replace(stopping, nats=max(stopping.nats, ROUGH))
         self.first = self.best = first
-        self.close = [first]  # those that may carry weight beside the best
         self.by_k = {first.q.K: first}
 
     @property
@@ -65,10 +64,8 @@ class Optima:
         if swamped(fit.q):
             return fit._replace(abandoned=True)
         self.by_k[fit.q.K] = max(self.by_k.get(fit.q.K, fit), fit, key=merit)
-        if not fit.abandoned:
-            self.best = fit if self._beats_best(fit) else self.best
-            floor = self.best.objective - WEIGHTLESS
-            self.close = [c for c in [*self.close, fit] if c.objective > floor]
+        if not fit.abandoned and self._beats_best(fit):
+            self.best = fit
         return fit
 
     def _beats_best(self, fit: Fit) -> bool:

@@ -1,5 +1,6 @@
 """Fits as partitions of the rows: their labels, their order, and how far two of them agree."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from copulavb.arrays import Array
+from copulavb.compiling import kernel
 from copulavb.components.passes import all_logits
 from copulavb.data.rows import Rows
 
@@ -54,10 +56,28 @@ def same_partition(a: Array, b: Array, weights: Array | None, K: int) -> bool:
     return matching(a, b, weights, K)[1] >= SAME
 
 
-def agreement(a: Array, b: Array, weights: Array | None) -> float:
-    """The adjusted Rand index of weighted rows, in the limit of many."""
-    table = cross_table(a, b, weights)
-    table = table / table.sum()
-    both, left, right = np.vdot(table, table), *((table.sum(i) ** 2).sum() for i in (0, 1))
-    room = (left + right) / 2 - left * right
-    return float((both - left * right) / room) if room > 1e-12 else 1.0
+def agreements(partitions: Sequence[Array], weights: Array, first: int | None = None) -> Array:
+    """The adjusted Rand index, in the limit of many rows, of the `first` partitions with all."""
+    labels, share = np.array(partitions, np.int64), weights / weights.sum()
+    both = _together(labels, share, first or len(labels))
+    own = np.array([(np.bincount(row, share) ** 2).sum() for row in labels])
+    left = own[: len(both), None]
+    room = (left + own) / 2 - left * own
+    return np.where(room > 1e-12, (both - left * own) / np.maximum(room, 1e-12), 1.0)
+
+
+@kernel
+def _together(labels: Array, share: Array, first: int) -> Array:
+    """The chance that two rows share a cluster in both of two partitions."""
+    counts = np.array([row.max() + 1 for row in labels])
+    both = np.zeros((first, len(labels)))
+    for a in range(first):
+        for b in range(a, len(labels)):
+            table = np.zeros(counts[a] * counts[b])
+            for n in range(len(share)):
+                table[labels[a, n] * counts[b] + labels[b, n]] += share[n]
+            for cell in table:
+                both[a, b] += cell * cell
+            if b < first:
+                both[b, a] = both[a, b]
+    return both

@@ -5,16 +5,15 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from copulavb.arrays import Array
 from copulavb.components.learning import first_posterior
 from copulavb.components.passes import all_logits
-from copulavb.components.posterior import Posterior
 from copulavb.components.summary import side_by_side
 from copulavb.inference.adapting import adapt
 from copulavb.inference.climbing import Fit, Stopping, climb
+from copulavb.inference.finishing import Clustering
 from copulavb.inference.found import Parts
 from copulavb.inference.optima import Optima, merit
-from copulavb.inference.readings import Answer, Readings
+from copulavb.inference.proposing import Proposer
 from copulavb.inference.search import Search, Settings
 from copulavb.inference.view import View, view_of
 
@@ -23,22 +22,23 @@ FEW_PASSES = Stopping(5, 1.0)  # so that each component stays with its cluster
 WORTH = 10.0  # nats that the parts must gain, since the clusters were fitted to more rows
 
 
-def divided(
-    readings: Readings, winner: Answer, q: Posterior, clusters: Array, settings: Settings, seed: int
-) -> Parts | None:
-    """None if the clusters' own components `q` describe the rows as well."""
-    rng, large = np.random.default_rng(seed), readings.choices.table
-    if readings.wide and winner.view.margins.projection is None:
-        return None
-    whole = winner.view.on(large)
+def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering) -> Parts | None:
+    """None if the clusters' own components describe the rows as well."""
+    rng, large, q, clusters = (
+        np.random.default_rng(seed),
+        proposer.choices.table,
+        final.fit.q,
+        final.clusters,
+    )
+    whole, straight = final.view.on(large), proposer.first.space.view
     r = (
         softmax(all_logits(whole.sample, q.terms), axis=1)[:, :-1]
         @ np.eye(clusters.max() + 1)[clusters]
     )
-    margins = whole.margins
-    if readings.bends and not readings.wide:
+    margins = straight.margins if whole.margins.by_rows else whole.margins
+    if proposer.transforms and not proposer.wide:
         few = np.unique(rng.integers(len(r), size=2 * MOST_ROWS))
-        margins = readings.choices.bent(whole.take(few, large.weights[few]).table, r[few].argmax(1))
+        margins = proposer.choices.bent(whole.take(few, large.weights[few]).table, r[few].argmax(1))
     derived = any(category.derived for category in margins.categories)  # the density needs them
     margins = replace(
         margins, categories=tuple(replace(c, derived=False) for c in margins.categories)
@@ -78,7 +78,7 @@ def divided(
 
     undivided = climb(whole.sample, Fit(q), Stopping(1, 0.0))
     if (
-        not (winner.blurred or derived)
+        not (final.floored or derived or whole.margins.by_rows)
         and bound(optima.best, view) < bound(undivided, whole) + WORTH
     ):
         return None

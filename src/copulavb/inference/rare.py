@@ -1,107 +1,45 @@
-"""Clusters too rare for the sample that was voted on.
+"""Clusters too rare to move the score, or to be in the candidates' sample at all.
 
 They are sought in a larger sample that favours remote rows. More rows would let the bound add
 components of every kind, so only those that stand clearly apart are let in.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.components.family import diagonal
 from copulavb.components.learning import first_posterior
 from copulavb.components.passes import logits
 from copulavb.components.posterior import Posterior
+from copulavb.components.summary import Summary, side_by_side
 from copulavb.data.rows import Chunk
 from copulavb.data.sample import distinct
 from copulavb.data.table import Table
-from copulavb.inference.anchors import ANCHOR_KINDS
-from copulavb.inference.climbing import Fit, Stopping
-from copulavb.inference.optima import Optima, occupied
-from copulavb.inference.partitions import cross_table, hard_labels
-from copulavb.inference.peaks import CLEAR, clearly_apart, peaks_of
-from copulavb.inference.readings import Answer
-from copulavb.inference.search import Search, Settings
+from copulavb.inference.anchors import Moves
+from copulavb.inference.candidates import Candidate
+from copulavb.inference.climbing import Fit, Stopping, climb
+from copulavb.inference.finishing import ONE_PASS, Clustering, as_mixture
+from copulavb.inference.optima import WEIGHTLESS
+from copulavb.inference.partitions import hard_labels
+from copulavb.inference.search import Settings
 from copulavb.inference.starts import kmeans
 from copulavb.inference.view import View
-from copulavb.progress import report
 
 BRIEF = Stopping(3, 1.0)
 FEWEST_ROWS, MOST_REMOTE = 5, 500
+RARE = 0.02  # of the rows. A larger cluster is for the score to find
+APART = 2.7  # the gap between two means, over the sum of the two deviations
+RIDGE = 0.01  # of each variance, or the thinnest direction would decide that gap
 
 
-def with_rare_clusters(
-    winner: Answer, table: Table, large: Table, settings: Settings, rng: np.random.Generator
-) -> tuple[Optima, Array, bool]:
-    """The fit on the `large` sample, the cluster of each component, and whether any is new."""
-    report("Looking for rare clusters")
-    q = winner.optima.q
-    view = winner.view.on(large if table.whole else _with_remotest(large, table, winner))
-    family = replace(q.family, boxes=view.boxes) if view.has_gross else q.family
-    search = Search(view, settings, rng)
-    optima = search.starting(Fit(Posterior(family, q.prior, q.summary)), BRIEF)
-    free, grown = search, optima
-    if settings.K:  # a component can be spared only if it is all but empty, or shares its peak
-        peaks, idle = peaks_of(winner.judge, q), q.summary.count.min() < 2 * FEWEST_ROWS
-        if peaks.max() + 1 == q.K and not (idle or winner.held):
-            return optima, winner.clusters, False
-        if winner.held or idle:  # so the bound may say where it is best spent
-            search.move(optima)
-            moved = optima.best is not optima.first
-            if moved and occupied(optima.q) == peaks_of(view, optima.q).max() + 1 == q.K:
-                return optima, winner.clusters, True
-        free = Search(view, replace(settings, K=None, max_K=settings.K), rng)
-        grown = free.starting(Fit(Posterior(family, q.prior, q.summary.grouped(peaks))), BRIEF)
-    before = grown.best
-    # Where the model holds, the bound can be trusted with a cluster that is less far off.
-    gap = CLEAR - 1 if winner.held and not settings.K else CLEAR
-    _adopt_clumps(free, grown, gap)
-    free.move(grown, lambda split: clearly_apart(split.new[0], gap), effort=2 / ANCHOR_KINDS)
-    if grown.best is before:
-        return optima, winner.clusters, optima.best is not optima.first
-    if settings.K:
-        other = grown if grown.q.K == q.K else search.run()
-        if other.best.objective > optima.best.objective:  # or two true clusters would pay for it
-            return other, winner.clusters, True
-        return optima, winner.clusters, optima.best is not optima.first
-
-    clusters = _inherited(winner, view, winner.view.on(large), before.q, grown.q)
-    if clusters.max() == winner.clusters.max():
-        return Optima(view, before, BRIEF, keep_K=True), winner.clusters, False
-    return grown, clusters, True
-
-
-def _inherited(winner: Answer, view: View, even: View, old: Posterior, new: Posterior) -> Array:
-    """The cluster of each `new` component. What was voted on stands.
-
-    The remotest rows would make a peak of any tail, so valleys are sought in the `even` sample,
-    which lacks them. A component that it hardly sees must stand clearly apart.
-    """
-    before, after = (hard_labels(view.sample, q)[0] for q in (old, new))
-    heirs = cross_table(before, after, view.sample.weights, max(old.K, new.K))[
-        : old.K, : new.K
-    ].argmax(1)
-    peaks, own = peaks_of(even, new), peaks_of(view, new)
-    for k in np.setdiff1d(np.arange(new.K), heirs):
-        if all(clearly_apart(new.summary.take([k, heir])) for heir in heirs):
-            peaks[k] = new.K + own[k]
-    peaks = np.unique(peaks, return_inverse=True)[1]
-    clusters = np.arange(old.K, old.K + new.K)
-    clusters[peaks[heirs]] = winner.clusters
-    clusters = clusters[peaks]
-    clusters[heirs] = winner.clusters
-    return np.unique(clusters, return_inverse=True)[1]
-
-
-def _guarded(view: View, q: Posterior, share: float) -> Posterior:
-    """With a background, which has this share of the rows if the fit gave it none."""
-    summary = replace(q.summary, outliers=q.summary.outliers or share * q.summary.count.sum())
-    return Posterior(replace(q.family, boxes=view.boxes), q.prior, summary)
-
-
-def _with_remotest(large: Table, table: Table, winner: Answer) -> Table:
+def with_remotest(large: Table, table: Table, clustering: Clustering) -> Table:
     """The sample, and the rows of the whole table that the fit explains worst, as one row each."""
-    margins, terms = winner.view.margins, _guarded(winner.view, winner.optima.q, 1e-3).terms
+    if table.whole:
+        return large
+    margins, terms = clustering.view.margins, _guarded(clustering.view, clustering.fit.q).terms
 
     def worst(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
         X, margin = map(np.concatenate, zip(*parts, strict=True))
@@ -120,32 +58,108 @@ def _with_remotest(large: Table, table: Table, winner: Answer) -> Table:
     return replace(large, X=X, weights=weights)
 
 
-def _adopt_clumps(search: Search, optima: Optima, gap: float) -> None:
-    """Offer components to those groups of outliers that stand apart from every component."""
-    view, q = search.view, optima.q
-    labels, outlying = hard_labels(view.sample, _guarded(view, q, 1e-3))
+def with_rare_clusters(
+    chosen: Clustering, first: Candidate, large: Table, settings: Settings, rng: np.random.Generator
+) -> Clustering:
+    """With K given, a rare cluster needs a spare component.
+
+    The one that was `chosen` has made some use of them all, so the `first` fit is asked too.
+    """
+    if settings.K and first.fit is not chosen.fit:
+        grown = _grown(as_mixture(first, settings, rng), large, settings, rng)
+        if grown.rare:
+            return grown
+    return _grown(chosen, large, settings, rng)
+
+
+def _grown(
+    clustering: Clustering, large: Table, settings: Settings, rng: np.random.Generator
+) -> Clustering:
+    """On the `large` sample, unless that has no more rows and no rare cluster."""
+    if not clustering.fit.q.D:
+        return clustering
+    view, q = clustering.view.on(large), clustering.fit.q
+    if view.has_gross and not q.family.has_background:
+        q = _guarded(view, q)
+    stopping = ONE_PASS if clustering.held else BRIEF
+    best = clustering._replace(view=view, fit=climb(view.sample, Fit(q), stopping))
+    while room := 1 if settings.K else settings.max_K - best.K:
+        for summary, clusters in _births(best, room, rng):
+            # The prior is learned afresh: one that has seen only near means forbids far ones.
+            fit = climb(view.sample, Fit(first_posterior(q.family, summary, settings.a0)), stopping)
+            rare = best.rare + len(clusters) - len(best.clusters)
+            new: Clustering | None = best._replace(fit=fit, clusters=clusters, rare=rare)
+            if new and settings.K:
+                new = _without_a_spare(new, stopping, rng)
+            if new and new.fit.objective > best.fit.objective + WEIGHTLESS:
+                best = new
+                break
+        else:
+            break
+    return best if best.rare or len(large.X) > len(clustering.view.Z) else clustering
+
+
+def _births(
+    clustering: Clustering, room: int, rng: np.random.Generator
+) -> Iterator[tuple[Summary, Array]]:
+    """Starts with up to `room` new clusters, from groups of outliers and from splits."""
+    view, q, K = clustering.view, clustering.fit.q, clustering.K
+    most = RARE * view.sample.weights.sum()
+
+    def grown(old: Summary, new: list[Summary]) -> Iterator[tuple[Summary, Array]]:
+        kept = [old]
+        for part in new:
+            if 0 < part.count[0] < most and len(kept) <= room and _apart(part, side_by_side(kept)):
+                kept.append(part)
+        if len(kept) > 1:
+            yield side_by_side(kept), np.append(clustering.clusters, K + np.arange(len(kept) - 1))
+
+    labels, outlying = hard_labels(view.sample, _guarded(view, q))
     points, weights = view.points[outlying], view.sample.weights[outlying]
-    count, misses = 1, 0
-    while misses < 4 and count <= outlying.sum() // FEWEST_ROWS:
-        groups = kmeans(points, weights, count, search.rng)
-        labels[outlying] = q.K + groups
-        summary = view.summary(labels, q.K + count, q.family)
-        new = [
-            q.K + g
-            for g in np.flatnonzero(np.bincount(groups) >= FEWEST_ROWS)
-            if all(
-                clearly_apart(summary.take([k, q.K + g]), gap)
-                for k in range(q.K)
-                if summary.count[k] >= 1
-            )
-        ][: search.settings.max_K - q.K]
-        misses += 1
-        if new:  # the prior is learned afresh: one that has seen only near means forbids far ones
-            start = summary.take([*range(q.K), *new])
-            fit = optima.offer(
-                first_posterior(
-                    q.family, replace(start, outliers=q.summary.outliers), search.settings.a0
-                )
-            )
-            misses *= fit is not optima.best
-        count += 1 + count // 3
+    for count in (c for c in (1, 2, 3, 5, 8) if c * FEWEST_ROWS <= outlying.sum()):
+        labels[outlying] = q.K + (groups := kmeans(points, weights, count, rng))
+        summary = replace(view.summary(labels, q.K + count, q.family), outliers=q.summary.outliers)
+        enough = np.flatnonzero(np.bincount(groups) >= FEWEST_ROWS)
+        yield from grown(summary.take(range(q.K)), [summary.take([q.K + g]) for g in enough])
+
+    old, new, moves = [q.summary.take([k]) for k in range(q.K)], [], Moves(view, q, rng, {})
+    for split in (split for number in range(2) for split in moves.splits(number)):
+        (k,), (pair,) = split.old, split.new
+        smaller, larger = (pair.take([i]) for i in np.argsort(pair.count))
+        whole = old[k].count == q.summary.count[k]
+        if whole and split.gain > 0 and smaller.count < most and _apart(smaller, larger):
+            old[k] = replace(larger, outliers=q.summary.outliers)
+            new.append(smaller)
+    yield from grown(side_by_side(old), new)
+
+
+def _without_a_spare(
+    clustering: Clustering, stopping: Stopping, rng: np.random.Generator
+) -> Clustering | None:
+    """With two clusters as one, if that costs nothing. Real ones do not pay for a few far rows."""
+    view, fit = clustering.view, clustering.fit
+    if fit.q.K > clustering.K:
+        return None
+    merge = Moves(view, fit.q, rng, {}).merges()[0]
+    merged = climb(view.sample, Fit(merge.apply(fit.q)), stopping)
+    if merged.objective < fit.objective - WEIGHTLESS:
+        return None
+    return clustering._replace(fit=merged, clusters=np.arange(merged.q.K))
+
+
+def _guarded(view: View, q: Posterior) -> Posterior:
+    """With a background, which has a thousandth of the rows if the fit gave it none."""
+    summary = replace(q.summary, outliers=q.summary.outliers or q.summary.count.sum() / 1000)
+    return Posterior(replace(q.family, boxes=view.boxes), q.prior, summary)
+
+
+def _apart(one: Summary, others: Summary) -> bool:
+    """Whether a component has a clear gap to each of the others, along Fisher's line."""
+    others = others.take(np.flatnonzero(others.count >= 1))
+    own, theirs = (s.scatter / s.mass[:, None, None, None] for s in (one, others))
+    both, shift = own + theirs, (others.mean - one.mean).reshape(*theirs.shape[:3], 1)
+    diagonal(both)[...] = (1 + RIDGE) * diagonal(both) + 1e-12
+    line = np.linalg.solve(both, shift)
+    own, theirs = (np.sqrt(np.abs(line.mT @ S @ line).sum((1, 2, 3))) for S in (own, theirs))
+    # It counts as no narrower than the other, or a few rows in a tail would pass.
+    return bool(((line * shift).sum((1, 2, 3)) > APART * (np.maximum(own, theirs) + theirs)).all())

@@ -1,6 +1,6 @@
 """CVB within one reading of the table: starts and anchored moves, on a sample."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from copulavb.arrays import Array
 from copulavb.components.family import Family
 from copulavb.components.learning import first_posterior
 from copulavb.inference.adapting import adapt
-from copulavb.inference.anchors import ANCHOR_KINDS, Estimates, Move, Moves
+from copulavb.inference.anchors import ANCHOR_KINDS, Estimates, Moves
 from copulavb.inference.climbing import Fit, Stopping, climb
 from copulavb.inference.optima import ROUGH, Optima
 from copulavb.inference.partitions import hard_labels
@@ -47,6 +47,7 @@ class Search:
     def given_k(self, K: int) -> Optima:
         optima = self._from_plain_vb(K)
         self._start_all(optima, K, self.guarded)
+        self._start_along_columns(optima, [K])
         started = self.guarded
         self.adapt(optima)
         for _ in range(3):
@@ -68,6 +69,9 @@ class Search:
     def any_k(self) -> Optima:
         optima = self._from_plain_vb(1)
         self._start(optima, 1, 0, self.guarded)
+        counts = [2, 3, 4, 9, 16, 30][: 6 if len(self.starts.flat_columns) > 1 else 3]
+        most = min(self.settings.max_K, len(self.view.Z) // 10)
+        self._start_along_columns(optima, [K for K in counts if most >= K])
         self._grow(optima, patience=2)
         for _ in range(4):
             self.adapt(optima)
@@ -87,7 +91,7 @@ class Search:
                 break
         return optima
 
-    def quickly(self, seeds: list[Array], moves: bool = True) -> Optima:
+    def quickly(self, seeds: list[Array]) -> Optima:
         """With few starts and one round of anchors. `seeds` are partitions to start from too."""
         K, family = self.settings.K, self.guarded
         optima = self.from_partition(self.starts.partition(K or 1, 0), K or 1)
@@ -97,7 +101,7 @@ class Search:
             self._start(optima, K, 1, family)
         elif not seeds:
             self._grow(optima, patience=1)
-        self.move(optima, effort=moves / ANCHOR_KINDS)
+        self.move(optima, effort=1 / ANCHOR_KINDS)
         return optima
 
     def from_partition(self, labels: Array, K: int | None = None) -> Optima:
@@ -148,6 +152,13 @@ class Search:
             second = other if number % 3 < 2 else replace(first, boxes=self.view.boxes)
             self._start(optima, K, number, second)
 
+    def _start_along_columns(self, optima: Optima, counts: Iterable[int]) -> None:
+        """One column in thirty is lost among the others' distances, and pays for no shapes."""
+        family = replace(self.guarded, covariance_type=self.settings.covariance_types[-1])
+        for K in counts:
+            for labels in self.starts.along_columns(K) if K > 1 else ():
+                self.offer(optima, labels, K, family)
+
     def _grow(self, optima: Optima, patience: int) -> None:
         """Double K while that pays, with `patience`: the first splits of many can gain nothing."""
         K, misses, most = 1, 0, min(self.settings.max_K, len(self.view.Z))
@@ -173,15 +184,13 @@ class Search:
             won = optima.offer(first_posterior(q.family, summary, self.settings.a0)) is optima.best
             new, misses = 2 * new, 0 if won else misses + 1
 
-    def move(
-        self, optima: Optima, allowed: Callable[[Move], bool] | None = None, effort: float = 1.0
-    ) -> None:
+    def move(self, optima: Optima, effort: float = 1.0) -> None:
         """Run anchored branches from the best fit until none of the promising ones wins."""
         rounds = round(ANCHOR_KINDS * self.settings.effort * effort)
         while rounds and self.settings.K != 1:
             q = optima.q
             moves = Moves(self.view, q, self.rng, self.estimates)
             births = None if self.settings.K else self.settings.max_K - q.K
-            ranked = moves.ranked(rounds, births, allowed)
+            ranked = moves.ranked(rounds, births)
             if not any(optima.offer(move.apply(q)) is optima.best for move in ranked):
                 return

@@ -1,5 +1,6 @@
 """Partitions to start from. They differ in kind, since ten of one kind fail in the same way."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from copulavb.data.rows import frozen
 from copulavb.inference.view import View
 
 LLOYD_STEPS = 12
+FLAT, MOST_FLAT = 2.4, 4
 WARD_ROWS = 400  # Ward's linkage is quadratic, so it sees this many rows, or 15 a cluster
 
 # (method, whitening): 0 is the scaled columns, 1 gives every principal axis unit variance.
@@ -83,6 +85,17 @@ def kmeans(Z: Array, weights: Array, K: int, rng: np.random.Generator) -> Array:
     return lloyd(Z, weights, Z[seeds])
 
 
+def best_kmeans(Z: Array, weights: Array, K: int, tries: int, rng: np.random.Generator) -> Array:
+    """The tightest of several."""
+
+    def between(labels: Array) -> float:
+        """The sum of squares between clusters, up to a constant."""
+        members = (labels == np.arange(K)[:, None]) * weights
+        return float((((members @ Z) ** 2).sum(1) / np.maximum(members.sum(1), 1e-300)).sum())
+
+    return max((kmeans(Z, weights, K, rng) for _ in range(tries)), key=between)
+
+
 def linkage(Z: Array, weights: Array, K: int, rng: np.random.Generator) -> Array:
     """Labels by Ward's linkage, extended from a sample to the nearest centroid if rows are many."""
     size = max(WARD_ROWS, 15 * K)
@@ -123,12 +136,34 @@ class Starts:
     """Partitions of a view's sample. Gross rows get label -1, so they cannot steer a start."""
 
     def __init__(self, view: View, rng: np.random.Generator) -> None:
-        self.rng = rng
+        self.rng, self._view = rng, view
         self.ordinary = ~view.gross if (~view.gross).sum() > 2 else np.ones(len(view.Z), bool)
         Z, self.weights = view.points[self.ordinary], view.sample.weights[self.ordinary]
         self.every_column = self.numbers = _Space(Z, self.weights)
         if 0 < view.margins.D < Z.shape[1]:
             self.numbers = _Space(Z[:, : view.margins.D], self.weights)
+
+    @cached_property
+    def flat_columns(self) -> Array:
+        """The few whose kurtosis less squared skewness is least, if it is well under a Gaussian's.
+
+        That is 3 for a Gaussian, 1.8 for many clusters in a row, and 1 for two points.
+        """
+        D, share = self._view.margins.D, self.weights / self.weights.sum()
+        Y = self.numbers.Z[:, : D * (D > 2)]
+        Y = Y - share @ Y
+        Y /= np.sqrt(share @ Y**2) + 1e-100
+        flatness = share @ (Y * Y) ** 2 - (share @ (Y * Y * Y)) ** 2
+        order = np.argsort(flatness, kind="stable")[:MOST_FLAT]
+        return order[flatness[order] < FLAT]
+
+    def along_columns(self, K: int) -> Iterator[Array]:
+        """Partitions of the flat columns together, and for few clusters of the flattest alone."""
+        flat = self.flat_columns
+        for count in sorted({len(flat), min(len(flat), K <= 4)} - {0, self._view.margins.D}):
+            labels, Z = np.full(len(self.ordinary), -1), self.numbers.Z[:, flat[:count]]
+            labels[self.ordinary] = best_kmeans(Z, self.weights, K, 2, self.rng)
+            yield labels
 
     def partition(self, K: int, number: int) -> Array:
         """The partition of the `number`th kind. After each kind once, k-means takes over."""

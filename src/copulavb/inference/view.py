@@ -8,7 +8,7 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.components.background import boxes_for, stacks
-from copulavb.components.categories import NO_LEVELS, Levels
+from copulavb.components.categories import EVEN, NO_LEVELS, Levels
 from copulavb.components.family import Family
 from copulavb.components.summary import Summary, summary_of_labels
 from copulavb.data.rows import Chunk, Rows, frozen
@@ -108,7 +108,9 @@ def levels_of(margins: Margins) -> Levels:
     shares = [category.shares for category in margins.categories]
     if not shares:
         return NO_LEVELS
-    return Levels(np.concatenate(shares), np.arange(len(shares)).repeat(list(map(len, shares))))
+    return Levels(
+        np.concatenate(shares), np.arange(len(shares)).repeat(list(map(len, shares))), EVEN
+    )
 
 
 def view_of(table: Table, margins: Margins, blur: Array | None = None) -> View:

@@ -21,6 +21,7 @@ from copulavb.margins.projection import by_normal_scores, leading_directions
 KINDS = ("linear", "skewed", "ordinal", "circular", "categorical")
 MOST_LEVELS = 1000  # of a category, or of an ordinal column
 MOST_ITEMS = 200  # more yes/no columns than this, such as words or pixels, count as numbers
+FEWEST_COUNTS = 12  # columns, from which a row's total may be a nuisance
 
 
 def plain_margins(table: Table, columns: Array, common_scale: bool, rounded: bool) -> Margins:
@@ -157,19 +158,54 @@ class Choices:
                 maps.append(self._unbent(column))
         return self._margins(maps)
 
-    def projected(self, sample: Table, most: int, ranks: bool) -> Margins:
-        """On up to `most` directions, of the columns scaled by their range or of normal scores."""
-        free = np.setdiff1d(self.numeric, list(self.declared)) if ranks else self.numeric[:0]
-        X = Margins(
-            np.empty(0), tuple(Map(d, codes=c) for d, c in self.codes.items())
-        ).without_codes(sample.X)
+    def raw(self) -> Margins | None:
+        """Without the ranks, piles and wrap-arounds that `straight` guesses, if it guesses any."""
+        maps, guessed = list(self.straight(False).maps), False
+        for i, m in enumerate(maps):
+            heaped = self.columns[i].heaps and not self.columns[i].ranked  # which is only rounding
+            if m.column not in self.declared and (len(m.x) or m.aside or m.turn) and not heaped:
+                tally = tallied(self.X[:, m.column], self.table.weights)
+                maps[i], guessed = column_of(m.column, *tally, m.codes).base, True
+        return self._margins(maps) if guessed else None
+
+    @property
+    def are_complete(self) -> bool:
+        """Whether there are only numbers with no gaps, which may be scaled row by row."""
+        return not (self.table.census.missing or self.categories or self.declared)
+
+    @property
+    def are_counts(self) -> bool:
+        """Whether rows have totals. Other columns have units, which must not matter."""
+        enough = len(self.numeric) >= FEWEST_COUNTS and not self.table.census.missing
+        if not enough or set(self.declared) & set(self.numeric.tolist()):
+            return False
+        X = self.table.X[:, self.numeric]
+        return bool((X >= 0).all() and not (X % 1).any())
+
+    def projected(self, sample: Table, most: int, how: str = "ranges") -> Margins:
+        """On up to `most` directions of the columns.
+
+        They are scaled by their "ranges", and then perhaps to "unit rows"; or they are normal
+        scores by their "ranks"; or they are logged shares of the rows' "totals".
+        """
+        free = (
+            np.setdiff1d(self.numeric, list(self.declared)) if how == "ranks" else self.numeric[:0]
+        )
+        totals, unit_rows = how == "totals", how == "unit rows"
+        codes = {} if totals or unit_rows else self.codes
+        X = Margins(np.empty(0), tuple(Map(d, codes=c) for d, c in codes.items())).without_codes(
+            sample.X
+        )
         curved = {m.column: m for m in by_normal_scores(free, X)}
         maps = [curved.get(d) or Map(d) for d in self.numeric.tolist()]
         margins = Margins(_constants(self.table), tuple(maps), self.categories)
+        if totals:
+            margins = replace(margins, total=max(float(np.median(X[:, self.numeric].sum(1))), 1))
         Z = margins.mapped(X)
         spread = spread_of(Z, sample.weights)
         scale = np.where(spread.high > spread.low, spread.high - spread.low, 1.0)
         scale[[len(m.x) > 0 for m in maps]] = 4.0  # about the range of normal scores
+        scale = np.ones_like(scale) if totals else scale
         X, (low, high) = X[:, self.numeric], (end[self.numeric] for end in self.ends)
         pile = max(0.02 * len(X), 2)
         # An end that many rows have is a limit, and amounts have one at 0.
@@ -177,11 +213,11 @@ class Choices:
         least = np.where((low == X).sum(0) > pile, low, np.where(low >= 0, 0, -np.inf))
         fields = np.c_[spread.centre, scale, least, top, ~np.any(X % 1 > 0, axis=0)].tolist()
         maps = [
-            replace(
-                m, centre=c, scale=s, least=a, most=b, unit=u, codes=self.codes.get(m.column, ())
-            )
+            replace(m, centre=c, scale=s, least=a, most=b, unit=u, codes=codes.get(m.column, ()))
             for m, (c, s, a, b, u) in zip(maps, fields, strict=True)
         ]
         Z = np.nan_to_num((Z.clip(spread.low, spread.high) - spread.centre) / scale)
-        projection = leading_directions(Z, sample.weights, most)
+        if unit_rows:
+            Z = Z / np.sqrt((Z**2).sum(1, keepdims=True) + 1e-300)
+        projection = replace(leading_directions(Z, sample.weights, most), unit_rows=unit_rows)
         return replace(margins, maps=tuple(maps), projection=projection)

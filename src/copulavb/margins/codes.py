@@ -99,7 +99,7 @@ def _suspects(values: Array, weights: Array) -> dict[float, bool]:
             # Counts that thin out may skip a value or two, and land on a seven or an eight.
             thin = counts[-size:].sum() < 3 * mass[-1] < 0.1 * counts.sum()
             nines &= not (thin and abs(outer[-1]) % 10 < 9 and gap < 4)
-            if sure or (pile and (nines or negative or (outer.all() and 4 * FAR * deviation < 1))):
+            if sure or (pile and (nines or negative)):
                 found |= dict.fromkeys(outer.tolist(), bool(sure))
                 break
     return found

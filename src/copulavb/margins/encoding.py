@@ -21,6 +21,9 @@ class Margins:
     maps: tuple[Map, ...]
     categories: tuple[Category, ...] = ()
     projection: Projection | None = None
+    # If positive, each row's counts x are first made log(1 + total x / their sum). The mixture is
+    # then one of such rows, and gives no density of the counts.
+    total: float = 0.0
 
     @property
     def D(self) -> int:
@@ -31,6 +34,11 @@ class Margins:
     def plain(self) -> bool:
         """Whether scaling is all there is to do, which the pass does itself."""
         return not (self.categories or self.projection) and all(m.straight for m in self.maps)
+
+    @property
+    def by_rows(self) -> bool:
+        """Whether each row is scaled as a whole, so that the mixture is no density of the rows."""
+        return bool(self.total or (self.projection and self.projection.unit_rows))
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -76,8 +84,17 @@ class Margins:
     def mapped(self, X: Array) -> Array:
         """(n, len(maps)): the cells before any projection."""
         out = np.empty((len(X), 2 * len(self.maps)))
-        self.encoder.fill(X, out)
+        self.encoder.fill(self._levelled(X), out)
         return out[:, : len(self.maps)]
+
+    def _levelled(self, X: Array) -> Array:
+        if not self.total:
+            return X
+        X = np.maximum(X, 0)
+        counts = X[:, self.columns]
+        # The cells that a row has stand in for those that it lacks.
+        sums = np.nansum(counts, 1) / np.maximum(1 - np.isnan(counts).mean(1), 1e-9)
+        return np.log1p(X * (self.total / np.maximum(sums, 1))[:, None])
 
     def cells(self, X: Array) -> Array:
         """(n, D)."""
@@ -104,7 +121,7 @@ class Margins:
         """(n,): the sum in (11) and (12), which puts a bound in the user's units."""
         if self.plain:
             return -(~np.isnan(X[:, self.columns]) @ np.log(self.scaling.scale))
-        cells = self.encoder.cells(X)
+        cells = self.encoder.cells(self._levelled(X))
         rest = 0.0 if self.projection is None else self.projection.log_density(cells.mean)
         return cells.log_jacobian.sum(1) + rest + self.log_aside(X)
 

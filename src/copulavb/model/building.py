@@ -15,9 +15,8 @@ from copulavb.model.record import Lazy, Mixture, Model
 
 
 def mixture_of(found: Found, predictive: bool = False) -> Mixture:
-    weights, optima = zip(*found.branches, strict=True)
-    terms = tuple(q.predictive if predictive else q.terms for q in optima)
-    return Mixture(found.view.margins, terms, np.array(weights), found.clusters)
+    terms = found.q.predictive if predictive else found.q.terms
+    return Mixture(found.view.margins, (terms,), np.ones(1), found.clusters)
 
 
 def _density(undivided: Mixture, divide: Callable[[], Parts | None] | None) -> Mixture:
@@ -35,7 +34,7 @@ def _ranges(view: View) -> Array:
 
 
 def model_of(found: Found, vocabulary: Vocabulary) -> Model:
-    view, fit, q = found.view, found.fit, found.branches[0][1]
+    view, fit, q = found.view, found.fit, found.q
     labelling, census = mixture_of(found), view.table.census
     K = int(found.clusters.max()) + 1
     direct = view.margins.plain and q.family.df == np.inf and K == q.K and not found.blurred

@@ -39,7 +39,7 @@ def moments_of_components(margins: Margins, q: Any) -> Moments:
 
 def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
     """One pass. Rows count by their probabilities, outliers aside, and gaps are imputed."""
-    table, margins, q = found.view.table, mixture.margins, found.branches[0][1]
+    table, margins, q = found.view.table, mixture.margins, found.q
     kind, D = found.covariance_type or q.family.covariance_type, len(margins.constants)
     if margins.projection is not None or kind != q.family.covariance_type:
         kind = "diag" if D > MOST_COLUMNS else "full"

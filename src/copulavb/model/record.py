@@ -39,7 +39,7 @@ class Lazy(Generic[Value]):
 
 @dataclass(frozen=True)
 class Mixture:
-    """Components over margins, averaged over one or more aligned optima."""
+    """Components over margins. Only files in formats 1 and 2 average over several optima."""
 
     margins: Margins
     branches: tuple[Terms, ...]  # the best first

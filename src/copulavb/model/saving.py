@@ -13,10 +13,10 @@ import msgspec
 import numpy as np
 
 from copulavb.atomic import replacing
-from copulavb.model import format_1, format_2
+from copulavb.model import format_1, format_3
 from copulavb.model.record import Lazy, Model
 
-FORMAT, VERSION = "copulavb model", 2
+FORMAT, VERSION = "copulavb model", 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def write(
 ) -> None:
     plain = {name: _plain_parameter(value) for name, value in parameters.items()}
     saved = Saved(estimator, plain, names, model, dict(metadata))
-    file = _converted(msgspec.to_builtins(saved, enc_hook=_encode, str_keys=True), format_2.File)
+    file = _converted(msgspec.to_builtins(saved, enc_hook=_encode, str_keys=True), format_3.File)
     content = _spell_out(msgspec.to_builtins(file, enc_hook=_encode, str_keys=True))
     document = {"format": FORMAT, "version": VERSION, "sha256": _digest(content), **content}
     with replacing(Path(path)) as temporary:
@@ -60,13 +60,13 @@ def read(path: str | PathLike[str]) -> Saved:
             f"{path} has format version {version}, from a newer copulavb; this one reads up to "
             f"{VERSION}. Upgrade copulavb."
         )
-    if version not in (1, 2) or document.pop("sha256", None) != _digest(document):
+    if version not in (1, 2, 3) or document.pop("sha256", None) != _digest(document):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum.")
     try:
         if version == 1:
             file = format_1.migrated(_converted(document, format_1.File))
         else:
-            file = _converted(document, format_2.File)
+            file = _converted(document, format_3.File)
         return _converted(msgspec.to_builtins(file, enc_hook=_encode, str_keys=True), Saved)
     except msgspec.ValidationError as error:
         raise ValueError(f"{path} is damaged: {error}") from None

@@ -54,6 +54,7 @@ def refit(
         model is None
         or total > GROWTH * stream.searched_at
         or vocabulary != model.vocabulary
+        or model.labelling.margins.by_rows  # which gives no density to judge new rows by
         or _surprised(model, table, stream.X, new_rows)
     ):
         model = model_of(find_afresh(table), vocabulary)
@@ -90,5 +91,5 @@ def _carried_on(model: Model, table: Table, stopping: Stopping) -> Model:
     clusters = numbered_by_weight(model.labelling.clusters[order], q.weights)
     moments = model.moments
     by_k = {len(moments.weights): fit.objective + view.log_jacobian}
-    found = Found(view, fit, [(1.0, q)], clusters, moments.of_rows, moments.covariance_type, by_k)
+    found = Found(view, fit, q, clusters, moments.of_rows, moments.covariance_type, by_k)
     return model_of(found, model.vocabulary)

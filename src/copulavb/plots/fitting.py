@@ -16,15 +16,15 @@ def scores_by_k(model: Any) -> dict[int, float]:
 
 
 def plot_bound(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the bound for each number of clusters that a `CopulaMixture` visited."""
+    """Draw the bound for each number of components that a `CopulaMixture` visited."""
     ax = axes_or_new(ax)
     counts, bounds = np.array(sorted(scores_by_k(model).items())).T
     ax.plot(counts, bounds - bounds.max(), "o-", color="0.25", markersize=4)
-    ax.axvline(model.n_components_, color="0.6", linestyle="--", linewidth=1)
+    ax.axvline(len(model.model_.labelling.clusters), color="0.6", linestyle="--", linewidth=1)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     name_axes(
         ax,
-        "number of clusters",
+        f"number of {'clusters' if model.dependence_ else 'components'}",
         f"{'score' if model.dependence_ else 'bound'} less the best (nats)",
     )
     return ax

@@ -44,11 +44,10 @@ def render(
     stays = None
     if positions and positions.coords.shape[1] == 1 and K > 1:
         stays = tables.stays(model, positions.coords.to_numpy()[:, 0], positions.groups)
-    alternatives = getattr(model, "alternatives_", pd.DataFrame())
     return environment.get_template("report.html").render(
         pictures=pictures,
         clusters=tables.clusters(model, digest, portrait, shown),
-        alternatives=list(alternatives.itertuples()),
+        alternatives=tables.alternatives(model),
         shares=tables.shares(portrait, K),
         stays=stays,
         columns=words.columns(model),

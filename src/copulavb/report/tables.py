@@ -116,3 +116,12 @@ def stays(model: Any, times: Array, groups: Array | None) -> list[dict[str, Any]
         }
         for k, own in enumerate(visits)
     ]
+
+
+def alternatives(model: Any) -> list[Any]:
+    """The chosen number of clusters, those beside it, and the likeliest others."""
+    table, K = getattr(model, "alternatives_", pd.DataFrame()), model.n_components_
+    if table.empty:
+        return []
+    likeliest = table["probability"][table["probability"] >= 0.005].nlargest(9).index
+    return list(table[table.index.isin([K - 1, K, K + 1, *likeliest])].itertuples())

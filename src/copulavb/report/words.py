@@ -11,8 +11,8 @@ from copulavb.report.portrait import Portrait
 from copulavb.wording import counted, listed, printable, rounded
 
 STABLE = 0.75  # the mean Jaccard index from which a cluster is commonly taken to recur
-_TIED = 0.05  # in agreement
-_AGREED = 0.5
+CLEAR, LIKELY = 0.8, 0.5  # probabilities of the number of clusters
+_CLOSE = 1 / 3  # of the chosen number's probability, from which another is named
 _TELLING = 0.5  # a medium effect
 _WIDE_PILE = 0.15  # standard deviations, or about a twentieth of the rows; less is not worth a line
 _KINDS = {
@@ -29,12 +29,18 @@ _KINDS = {
 def verdict(model: Any) -> list[str]:
     """Say how many clusters there are, how sure that is, and which would not recur."""
     K, asked = model.n_components_, model.n_components != "auto"
-    if K == 1 and not asked and model.max_components > 1:
-        return ["There are no clusters here: the rows look like one population (1 cluster)."]
     lines = [f"{counted(K, 'cluster')}, {'as asked' if asked else 'found from the data'}."]
-    if K == 1 or not hasattr(type(model), "stability_"):
+    if not hasattr(type(model), "stability_"):
         return lines
-    lines += _how_sure(model.alternatives_, K, sturdy=not (model.stability_ < STABLE).any())
+    probability = model.alternatives_["probability"].dropna()
+    if K == 1 and not asked and model.max_components > 1:
+        lines = ["No clusters were found: the rows look like one population (1 cluster)."]
+        if K in probability and probability[K] >= CLEAR:
+            lines = ["There are no clusters here: the rows look like one population (1 cluster)."]
+    if K in probability and len(probability) > 1:
+        lines.append(_how_sure(probability, K))
+    if K == 1:
+        return lines
     titles, stability = geometry.cluster_titles(model), model.stability_
     if frail := [titles[k] for k in np.flatnonzero(stability < STABLE)]:
         subject = f"Cluster{'s' * (len(frail) > 1)} {listed(frail)}"
@@ -44,26 +50,21 @@ def verdict(model: Any) -> list[str]:
     return lines
 
 
-def _how_sure(alternatives: pd.DataFrame, K: int, sturdy: bool) -> list[str]:
-    agreement = alternatives["agreement"].dropna()
-    if K not in agreement:
-        return []
-    # One more cluster that stays next to empty is the same answer.
-    empty = alternatives["smallest"] < alternatives.loc[K, "smallest"] / 10
-    rivals = agreement.drop([1, K, *empty.index[empty & (empty.index > K)]], errors="ignore")
-    if rivals.empty:
-        return []
-    rival, own, best = rivals.idxmax(), agreement[K], rivals.max()
-    digits = 2 if abs(own - best) >= 0.01 else 3
-    figures = f"(agreement among fits {own:.{digits}f} for {K}, {best:.{digits}f} for {rival})"
-    if best > own + _TIED:
-        return [f"The number is in doubt: {rival} has more support {figures}."]
-    # Among many clusters one more changes few rows, so a tie is narrower the better the fits agree.
-    if best >= own - min(_TIED, (1 - own) / 2):
-        return [f"The number is in doubt: {rival} is about as good {figures}."]
-    if own < _AGREED:
-        return [f"The number is in doubt: fits disagree on how to cut {figures}."]
-    return [f"{'The number is clear' if sturdy else 'No other number does as well'} {figures}."]
+def sureness(probability: float) -> str:
+    return "clear" if probability >= CLEAR else "likely" if probability >= LIKELY else "in doubt"
+
+
+def _how_sure(probability: pd.Series, K: int) -> str:
+    def shown(k: int) -> str:
+        p = probability[k]
+        return "under 1%" if p < 0.005 else "over 99%" if p > 0.995 else f"{p:.0%}"
+
+    rival = probability.drop(K).idxmax()
+    line = f"The number is {sureness(probability[K])} (probability {shown(K)})."
+    if probability[rival] < _CLOSE * probability[K]:
+        return line
+    who = "One population" if rival == 1 else f"{rival} clusters"
+    return f"{line} {who} would have {shown(rival)}; -k {rival} gives that."
 
 
 def doubts(digest: Digest) -> str:

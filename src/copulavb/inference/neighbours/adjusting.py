@@ -20,7 +20,7 @@ from copulavb.inference.neighbours.correlation import misfit
 from copulavb.inference.neighbours.links import Links, Shard
 from copulavb.inference.neighbours.preliminary import noise_is_smooth
 from copulavb.inference.neighbours.sketch import Sample, Sketch, offsets_given, sketch_of
-from copulavb.inference.readings import DIRECTIONS, WIDE
+from copulavb.inference.proposing import DIRECTIONS, WIDE
 from copulavb.inference.starts import kmeans
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
@@ -52,7 +52,7 @@ def adjustment_for(
     if not len(choices.numeric):
         return None
     if len(choices.numeric) > WIDE:
-        options = [choices.projected(small, DIRECTIONS, ranks=False)]
+        options = [choices.projected(small, DIRECTIONS)]
     else:
         options = [choices.straight(False)]
         if layout.grouped and (table.census.low[choices.numeric] >= 0).any():

@@ -156,7 +156,7 @@ def _one_for_each_cluster(
     """The independent fit, without blur, and with at least two components."""
     if not alone.clusters.any():  # regions that differ only in spread make a single peak
         return Search(view, replace(settings, K=2), rng).run().q
-    q = alone.branches[0][1]
+    q = alone.q
     if not alone.blurred and view.margins is alone.view.margins and alone.clusters.max() + 1 == q.K:
         return q
     labels, outlying = hard_labels(alone.view.on(view.table).sample, q)

@@ -9,8 +9,7 @@ from copulavb.arrays import Array
 from copulavb.data.table import Table
 from copulavb.inference.found import Found
 from copulavb.inference.neighbours.links import Links, Shard
-from copulavb.inference.peaks import peaks_of
-from copulavb.inference.readings import WIDE
+from copulavb.inference.proposing import WIDE
 from copulavb.inference.search import Search, Settings
 from copulavb.inference.view import view_of
 from copulavb.margins.choosing import Choices
@@ -58,8 +57,7 @@ def preliminary(
         fit = search.from_partition(search.starts.partition(K, 1), K).best
         fits.append((fit.objective + search.view.sample_log_jacobian - margins.cost, search, fit))
     _, search, fit = max(fits, key=lambda option: option[0])
-    clusters = np.arange(K) if settings.K else peaks_of(search.view, fit.q)
-    return Found(search.view.on(table), fit, [(1.0, fit.q)], clusters)
+    return Found(search.view.on(table), fit, fit.q, np.arange(K))
 
 
 def margins_for(alone: Found, declared: Mapping[int, str]) -> Margins:
@@ -67,7 +65,7 @@ def margins_for(alone: Found, declared: Mapping[int, str]) -> Margins:
 
     Those are scores, not amounts. Their long tails are small regions, which a curve would draw in.
     """
-    table, margins = alone.view.table, alone.view.margins
+    table, margins = alone.view.table, alone.direct or alone.view.margins
     curved = [m.column for m in margins.maps if m.curved and m.column not in declared]
     signed = (table.census.low < 0) & (table.census.high > 0)
     if margins.projection or not curved or not signed[curved].all():

@@ -1,0 +1,91 @@
+"""How the other numbers of clusters fared."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import entr, softmax
+
+from copulavb.components.passes import all_logits
+from copulavb.data.table import Table
+from copulavb.inference.candidates import Candidate
+from copulavb.inference.choice import Choice
+from copulavb.inference.climbing import Fit, climb
+from copulavb.inference.finishing import ONE_PASS, Clustering
+from copulavb.inference.found import Alternative
+from copulavb.inference.optima import Optima
+from copulavb.inference.partitions import agreements
+from copulavb.inference.spaces import Space
+from copulavb.inference.view import View
+
+
+class AnyK(NamedTuple):
+    """The choice with K unknown."""
+
+    candidates: Sequence[Candidate]
+    choice: Choice
+    rare: int  # clusters that the candidates' sample did not show
+
+
+def _carrier(final: Clustering, sample: Table, bound: float) -> Callable[[Fit, View], float]:
+    """Carries bounds on the `sample` to all rows, through the fit that has `bound` on those."""
+    view, own = final.view.on(sample), bound
+    if not sample.whole:
+        own = climb(view.sample, Fit(final.fit.q), ONE_PASS).objective + view.sample_log_jacobian
+    ratio = sample.census.weight / sample.weights.sum()
+    return lambda fit, of: float(bound + ratio * (fit.objective + of.sample_log_jacobian - own))
+
+
+def _comparable(space: Space, final: Clustering) -> bool:
+    """Whether its bounds are of the same rows as the final fit's."""
+    own = space.view.margins is final.view.margins
+    return own or (space.comparable and not final.view.margins.by_rows)
+
+
+def bounds_by_k(
+    candidates: Sequence[Candidate], optima: Optima, final: Clustering, bound: float
+) -> dict[int, float]:
+    """The best for each number of components, among the candidates and the first one's `optima`."""
+    fits = [(fit, candidates[0].space) for fit in optima.by_k.values()]
+    fits += [(c.fit, c.space) for c in candidates if c.fit]
+    carried, by_k = _carrier(final, optima.view.table, bound), dict[int, float]()
+    for fit, space in fits:
+        if _comparable(space, final):
+            by_k[fit.q.K] = max(by_k.get(fit.q.K, -np.inf), carried(fit, space.view))
+    return dict(sorted((by_k | {final.fit.q.K: bound}).items()))
+
+
+def alternatives(
+    any_k: Callable[[], AnyK], final: Clustering, bound: float
+) -> dict[int, Alternative]:
+    """For each K, the mixture that is expected to agree best. The `final` fit stands for its K."""
+    candidates, choice, rare = any_k()
+    sample = candidates[0].space.view.table
+    carried, rows = _carrier(final, sample, bound), dict[int, Alternative]()
+    # Candidates that never saw the rare clusters stand for no K of the whole table.
+    for i in () if rare else np.argsort(-choice.expected, kind="stable"):
+        c = candidates[i]
+        if c.fit and c.K not in rows:
+            own = carried(c.fit, c.space.view) if _comparable(c.space, final) else np.nan
+            mixture = Clustering(c.space.view, c.fit, c.clusters)
+            rows[c.K] = _row(mixture, c.K, float(choice.expected[i]), own)
+    labels = [final.labels(sample), *(c.labels for c in candidates)]
+    expected = agreements(labels, sample.weights, first=1)[0, 1:] @ choice.probability
+    rows[final.K] = _row(final, final.K, expected, bound)
+
+    probability = dict(enumerate(choice.probability_of_k.tolist(), 1 + rare))
+    unfitted = Alternative(np.nan, np.nan, np.nan, np.nan)
+    return {
+        K: replace(rows.get(K, unfitted), probability=probability.get(K, 0.0))
+        for K in range(1, max(*probability, final.K) + 1)
+    }
+
+
+def _row(mixture: Clustering, K: int, agreement: float, bound: float) -> Alternative:
+    """K counts the clusters that have rows."""
+    sample, q = mixture.view.sample, mixture.fit.q
+    r = softmax(all_logits(sample, q.terms)[:, :-1], axis=1) @ np.eye(mixture.K)[mixture.clusters]
+    entropy = sample.weights @ entr(r).sum(1) / sample.weights.sum() / np.log(max(K, 2))
+    smallest = np.sort(np.bincount(mixture.clusters, q.weights))[-K]
+    return Alternative(float(agreement), bound, float(entropy), float(smallest))

@@ -1,0 +1,98 @@
+"""From the candidate that was chosen to one fit on all the rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from copulavb.arrays import Array
+from copulavb.components.learning import first_posterior
+from copulavb.data.table import Table
+from copulavb.inference.candidates import Candidate
+from copulavb.inference.climbing import Fit, Stopping, climb
+from copulavb.inference.partitions import hard_labels
+from copulavb.inference.plain import climb_all, on_sample
+from copulavb.inference.search import Settings
+from copulavb.inference.starts import kmeans
+from copulavb.inference.view import View
+from copulavb.labels.known import Known
+
+PARTS = (1, 2, 4, 8, 16, 32)  # components for each cluster of a partition
+ROWS_EACH = 12  # that such a component needs
+MISSED = 0.01  # the share of the rows that twice as many components must put right
+ONE_PASS = Stopping(1, 0.0)
+
+
+class Clustering(NamedTuple):
+    """Components, and the clusters that they make up."""
+
+    view: View
+    fit: Fit  # on the view's sample
+    clusters: Array  # of each component
+    held: bool = (
+        False  # whether it stands for a partition, which it would leave if it were optimised
+    )
+    floored: bool = False  # whether its components are wider than their rows
+    rare: int = 0  # how many of its clusters the candidates did not show
+
+    @property
+    def K(self) -> int:
+        return int(self.clusters.max()) + 1
+
+    def labels(self, sample: Table) -> Array:
+        return self.clusters[hard_labels(self.view.on(sample).sample, self.fit.q)[0]]
+
+
+def as_mixture(winner: Candidate, settings: Settings, rng: np.random.Generator) -> Clustering:
+    space, fit = winner.space, winner.fit
+    if fit is None or space.home is not None:
+        return _held(space.home or space.view, winner, settings, rng)
+    view, used = replace(space.view, blur=fit.q.family.blur), np.unique(winner.parts)
+    clusters = winner.clusters
+    if not settings.K and len(used) < fit.q.K:
+        fit = climb(view.sample, Fit(fit.q.updated(fit.q.summary.take(used))), ONE_PASS)
+        clusters = np.unique(clusters[used], return_inverse=True)[1]
+    return Clustering(view, fit, clusters, floored=bool((view.blur > space.view.blur).any()))
+
+
+def _held(
+    view: View, winner: Candidate, settings: Settings, rng: np.random.Generator
+) -> Clustering:
+    """The fewest components that reproduce a partition, fitted with its labels as known ones."""
+    labels, weights = winner.labels, view.sample.weights
+    members = [np.flatnonzero(labels == k) for k in range(winner.K)]
+    best, least = None, np.inf
+    for doublings, most in enumerate(PARTS):
+        if least <= MISSED * doublings:
+            break
+        parts, counts = np.empty(len(labels), int), list[int]()
+        for rows in members:
+            count = min(most, max(len(rows) // ROWS_EACH, 1))
+            parts[rows] = sum(counts) + kmeans(view.points[rows], weights[rows], count, rng)
+            counts.append(count)
+        clusters = np.arange(winner.K).repeat(counts)
+        parts[view.gross & ~view.gross.all()] = -1
+        for kind in settings.covariance_types[::-1]:
+            family = view.family(kind, settings.df or np.inf, guarded=True)
+            start = first_posterior(family, view.summary(parts, len(clusters), family), settings.a0)
+            fit = climb(view.sample, Fit(start, Known(labels, clusters)), Stopping(5, 1.0))
+            fit = climb(view.sample, Fit(fit.q), ONE_PASS)
+            wrong = clusters[hard_labels(view.sample, fit.q)[0]] != labels
+            if (loss := weights @ wrong / weights.sum() + MISSED * doublings) < least:
+                best, least = Clustering(view, fit, clusters, held=True), loss
+    assert best is not None
+    return best
+
+
+def on_all_rows(clustering: Clustering, table: Table, stopping: Stopping) -> tuple[View, Fit]:
+    seen, fit = clustering.view, clustering.fit
+    view = replace(seen, table=table) if seen.table.whole else seen.on(table)
+    if clustering.held:
+        fit = fit if seen.table.whole else climb_all(view, Fit(fit.q), ONE_PASS)
+        return view, fit._replace(converged=True)
+    if fit.q.K > clustering.K:  # a cluster's components trade rows for long, to no effect
+        stopping = replace(stopping, nats=100 * stopping.nats)
+    if not table.whole and stopping.nats > 0:  # passes over the sample are cheaper
+        fit = climb(seen.sample, fit, on_sample(view, stopping))
+    carries_on = seen.table.whole and len(fit.trace) <= stopping.max_iter
+    return view, climb_all(view, fit if carries_on else Fit(fit.q), stopping)
