@@ -11,7 +11,7 @@ import simulated_untidy
 
 FAMILIES = simulated.FAMILIES | simulated_untidy.FAMILIES
 SINGLE = ("one_population", "one_untidy")
-TIMES = dict.fromkeys(SINGLE, 4) | {"close": 2}
+TIMES = {"one_population": 6, "one_untidy": 8, "close": 2}
 REAL = ["iris", "wine", "wdbc", "crabs", "penguins", "ecoli", "vehicle", "dlbcl"]  # of tables/
 # Tables outside corpus/ that share their rows with another
 STUDIES = {

@@ -165,7 +165,7 @@ def wide(r):
 
 def one_untidy(r):
     """No clusters, in one column or hundreds, in few rows, or among odd columns."""
-    n, kind = _size(r, 20, 4000), r.integers(7)
+    n, kind = _size(r, 20, 4000), r.integers(8)
     Z = r.normal(size=(n, _size(r, 1, 12)))
     if kind == 0:
         D = _size(r, 10, 400)
@@ -193,6 +193,9 @@ def one_untidy(r):
         Z = (r.poisson(8, Z.shape) if r.random() < 0.5 else Z) * (
             r.random(Z.shape) > r.uniform(0.05, 0.35)
         )
+    elif kind == 6:  # most rows crowd against an end
+        shape = np.exp(r.uniform(np.log(0.15), 0))
+        Z = r.gamma(shape, size=Z.shape) if r.random() < 0.5 else r.beta(shape, 3, Z.shape)
     return Z, np.zeros(len(Z), int)
 
 

@@ -15,8 +15,7 @@ from copulavb.inference.measures import Measured
 SOFTNESS = 0.07  # in ARI, of the target softmax over a table's candidates
 RIGHT_K = {True: 0.03, False: 0.1}  # in ARI, on real tables and on simulated ones
 UNITS, RIDGES = 16, (0.015, 0.002)
-REAL_SHARE = 0.1  # of the tables that the score for simulated ones is fitted to
-SINGLE_WEIGHT = 3  # in the gate, since the score for real tables never answers "one cluster"
+REAL_SHARE = 0.2  # of the tables that the score for simulated ones is fitted to
 
 
 class Example(NamedTuple):
@@ -64,7 +63,7 @@ def softmax_regression(xs, targets, shares, H, ridge):
     return unpacked(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x)
 
 
-def fit_arrays(xs, bests, targets, real, single, without=()) -> Weights:
+def fit_arrays(xs, bests, targets, real, without=()) -> Weights:
     """`without` has the numbers of features that are to play no part."""
     X = np.vstack(xs)
     centre, scale = X.mean(0), np.where(X.std(0) > 1e-6, X.std(0), 1e9)
@@ -80,7 +79,7 @@ def fit_arrays(xs, bests, targets, real, single, without=()) -> Weights:
     inputs = np.array([gate_inputs(x, best)[:-1] for x, best in zip(xs, bests, strict=True)])
     mean, spread = inputs.mean(0), inputs.std(0) + 1e-3
     gate = LogisticRegression(C=0.5, max_iter=1000)
-    gate.fit((inputs - mean) / spread, real, np.where(single, SINGLE_WEIGHT, 1))
+    gate.fit((inputs - mean) / spread, real)
     slopes = gate.coef_[0] / spread
     return Weights(
         centre, scale, linear, *ideal, np.r_[slopes, gate.intercept_ - slopes @ mean], np.ones(2)
@@ -92,8 +91,8 @@ def fit(examples: list[Example], without: tuple[str, ...] = ()) -> Weights:
     values, bests = zip(*(features(e.measured) for e in examples), strict=True)
     unused = [i for i, name in enumerate(values[0]) if any(text in name for text in without)]
     xs, targets = [np.column_stack([*v.values()]) for v in values], [e.target for e in examples]
-    real, single = np.array([(e.real, e.K == 1) for e in examples]).T
-    return fit_arrays(xs, bests, targets, real, single, unused)
+    real = np.array([e.real for e in examples])
+    return fit_arrays(xs, bests, targets, real, unused)
 
 
 def calibration(examples: list[Example], scores: list[np.ndarray]) -> np.ndarray:

@@ -217,7 +217,7 @@ def test_rings_need_no_option_and_their_model_works(tmp_path):
 
 def test_counts_scaled_by_their_totals_still_have_a_density_and_are_saved(tmp_path):
     counts, kind = gene_counts(n=600, genes=300)
-    fit(counts[:400], 4).save(tmp_path / "model.json")
+    fit(counts[:400]).save(tmp_path / "model.json")
     model, new = copulavb.load(tmp_path / "model.json"), counts[400:]
     assert model.model_.labelling.margins.total > 0
     assert ari(kind[400:], model.predict(new)) > 0.85

@@ -151,8 +151,9 @@ def test_categories_against_enumeration(K):
             before = codes[:n][labels[:n] == k]
             total += np.log((1 + len(before)) / (K + n))
             for c in np.flatnonzero(codes[n] >= 0):
-                same = alphas[c] * shares[c][codes[n, c]] + (before[:, c] == codes[n, c]).sum()
-                total += np.log(same / (alphas[c] + (before[:, c] >= 0).sum()))
+                prior = alphas[c] * shares[c] + 2 / len(shares[c])
+                same = prior[codes[n, c]] + (before[:, c] == codes[n, c]).sum()
+                total += np.log(same / (prior.sum() + (before[:, c] >= 0).sum()))
         joint.append(total)
     # q holds one of the K! numberings.
     assert model.elbo_ == pytest.approx(logsumexp(joint) - np.log(K), abs=1e-6 if K == 1 else 0.02)

@@ -10,7 +10,7 @@ from copulavb.components.learning import first_posterior
 from copulavb.data.table import Table
 from copulavb.inference.candidates import Candidate
 from copulavb.inference.climbing import Fit, Stopping, climb
-from copulavb.inference.partitions import hard_labels
+from copulavb.inference.partitions import agreements, hard_labels
 from copulavb.inference.plain import climb_all, on_sample
 from copulavb.inference.search import Settings
 from copulavb.inference.starts import kmeans
@@ -20,6 +20,7 @@ from copulavb.labels.known import Known
 PARTS = (1, 2, 4, 8, 16, 32)  # components for each cluster of a partition
 ROWS_EACH = 12  # that such a component needs
 MISSED = 0.01  # the share of the rows that twice as many components must put right
+KEPT = 0.8  # the agreement with its partition that an optimised mixture must keep
 ONE_PASS = Stopping(1, 0.0)
 
 
@@ -52,7 +53,13 @@ def as_mixture(winner: Candidate, settings: Settings, rng: np.random.Generator) 
     if not settings.K and len(used) < fit.q.K:
         fit = climb(view.sample, Fit(fit.q.updated(fit.q.summary.take(used))), ONE_PASS)
         clusters = np.unique(clusters[used], return_inverse=True)[1]
-    return Clustering(view, fit, clusters, floored=bool((view.blur > space.view.blur).any()))
+    mixture = Clustering(view, fit, clusters, floored=bool((view.blur > space.view.blur).any()))
+    if winner.method in ("tied", "full"):  # a few passes from k-means, which more could undo
+        mixture = mixture._replace(fit=climb(view.sample, fit, on_sample(view, settings.stopping)))
+        both = [winner.labels, mixture.labels(view.table)]
+        if agreements(both, view.sample.weights)[0, 1] < KEPT:
+            return _held(space.view, winner, settings, rng)
+    return mixture
 
 
 def _held(

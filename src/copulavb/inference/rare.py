@@ -28,10 +28,11 @@ from copulavb.inference.search import Settings
 from copulavb.inference.starts import kmeans
 from copulavb.inference.view import View
 
-BRIEF = Stopping(3, 1.0)
+BRIEF, SETTLED = Stopping(3, 1.0), Stopping(30, 1.0)
 FEWEST_ROWS, MOST_REMOTE = 5, 500
 RARE = 0.02  # of the rows. A larger cluster is for the score to find
 APART = 2.7  # the gap between two means, over the sum of the two deviations
+BESIDE, EMPTY = (1.5, 3.0), 0.3  # so many deviations from it lie under this share of its rows
 RIDGE = 0.01  # of each variance, or the thinnest direction would decide that gap
 
 
@@ -65,11 +66,12 @@ def with_rare_clusters(
 
     The one that was `chosen` has made some use of them all, so the `first` fit is asked too.
     """
-    if settings.K and first.fit is not chosen.fit:
-        grown = _grown(as_mixture(first, settings, rng), large, settings, rng)
-        if grown.rare:
-            return grown
-    return _grown(chosen, large, settings, rng)
+    if first.fit is chosen.fit:
+        return _grown(chosen, large, settings, rng)
+    if settings.K and (grown := _grown(as_mixture(first, settings, rng), large, settings, rng)).rare:
+        return grown
+    # Any other mixture is a rougher density, whose misfit would pass for rare clusters.
+    return _grown(chosen, large, settings, rng) if len(large.X) > len(chosen.view.Z) else chosen
 
 
 def _grown(
@@ -81,16 +83,20 @@ def _grown(
     view, q = clustering.view.on(large), clustering.fit.q
     if view.has_gross and not q.family.has_background:
         q = _guarded(view, q)
-    stopping = ONE_PASS if clustering.held else BRIEF
-    best = clustering._replace(view=view, fit=climb(view.sample, Fit(q), stopping))
+    brief, settled = (ONE_PASS, ONE_PASS) if clustering.held else (BRIEF, SETTLED)
+    best = clustering._replace(view=view, fit=climb(view.sample, Fit(q), brief))
     while room := 1 if settings.K else settings.max_K - best.K:
         for summary, clusters in _births(best, room, rng):
             # The prior is learned afresh: one that has seen only near means forbids far ones.
-            fit = climb(view.sample, Fit(first_posterior(q.family, summary, settings.a0)), stopping)
-            rare = best.rare + len(clusters) - len(best.clusters)
-            new: Clustering | None = best._replace(fit=fit, clusters=clusters, rare=rare)
+            fit = climb(view.sample, Fit(first_posterior(q.family, summary, settings.a0)), settled)
+            born = fit.q.summary.count[len(best.clusters) :] / view.sample.weights.sum()
+            if born.max() > RARE:  # it has gone on to patch up a common cluster
+                continue
+            new: Clustering | None = best._replace(
+                fit=fit, clusters=clusters, rare=best.rare + len(born)
+            )
             if new and settings.K:
-                new = _without_a_spare(new, stopping, rng)
+                new = _without_a_spare(new, brief, rng)
             if new and new.fit.objective > best.fit.objective + WEIGHTLESS:
                 best = new
                 break
@@ -109,7 +115,7 @@ def _births(
     def grown(old: Summary, new: list[Summary]) -> Iterator[tuple[Summary, Array]]:
         kept = [old]
         for part in new:
-            if 0 < part.count[0] < most and len(kept) <= room and _apart(part, side_by_side(kept)):
+            if 0 < part.count[0] < most and len(kept) <= room and _apart(part, side_by_side(kept), view):
                 kept.append(part)
         if len(kept) > 1:
             yield side_by_side(kept), np.append(clustering.clusters, K + np.arange(len(kept) - 1))
@@ -127,7 +133,7 @@ def _births(
         (k,), (pair,) = split.old, split.new
         smaller, larger = (pair.take([i]) for i in np.argsort(pair.count))
         whole = old[k].count == q.summary.count[k]
-        if whole and split.gain > 0 and smaller.count < most and _apart(smaller, larger):
+        if whole and split.gain > 0 and smaller.count < most and _apart(smaller, larger, view):
             old[k] = replace(larger, outliers=q.summary.outliers)
             new.append(smaller)
     yield from grown(side_by_side(old), new)
@@ -153,8 +159,11 @@ def _guarded(view: View, q: Posterior) -> Posterior:
     return Posterior(replace(q.family, boxes=view.boxes), q.prior, summary)
 
 
-def _apart(one: Summary, others: Summary) -> bool:
-    """Whether a component has a clear gap to each of the others, along Fisher's line."""
+def _apart(one: Summary, others: Summary, view: View) -> bool:
+    """Whether a component has a clear gap to each of the others, and few rows lie in that gap.
+
+    Both are along Fisher's line. The end of a long tail has the gap, but not the emptiness.
+    """
     others = others.take(np.flatnonzero(others.count >= 1))
     own, theirs = (s.scatter / s.mass[:, None, None, None] for s in (one, others))
     both, shift = own + theirs, (others.mean - one.mean).reshape(*theirs.shape[:3], 1)
@@ -162,4 +171,11 @@ def _apart(one: Summary, others: Summary) -> bool:
     line = np.linalg.solve(both, shift)
     own, theirs = (np.sqrt(np.abs(line.mT @ S @ line).sum((1, 2, 3))) for S in (own, theirs))
     # It counts as no narrower than the other, or a few rows in a tail would pass.
-    return bool(((line * shift).sum((1, 2, 3)) > APART * (np.maximum(own, theirs) + theirs)).all())
+    own = np.maximum(own, theirs)
+    gaps = (line * shift).sum((1, 2, 3)) / (own + theirs + 1e-300)
+    if not len(gaps) or gaps.min() < APART:
+        return not len(gaps)
+    k, D = gaps.argmin(), one.mean.shape[1]
+    along = (view.Z[:, :D] - one.mean) @ line[k].ravel() / own[k]
+    beside = (along > BESIDE[0]) & (along < BESIDE[1])
+    return bool(view.sample.weights @ beside < EMPTY * one.count[0])
