@@ -40,7 +40,7 @@ def _carrier(final: Clustering, sample: Table, bound: float) -> Callable[[Fit, V
 def _comparable(space: Space, final: Clustering) -> bool:
     """Whether its bounds are of the same rows as the final fit's."""
     own = space.view.margins is final.view.margins
-    return own or (space.comparable and not final.view.margins.by_rows)
+    return own or (space.comparable and not final.view.margins.total)
 
 
 def bounds_by_k(

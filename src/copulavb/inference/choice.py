@@ -13,7 +13,7 @@ from copulavb.inference.features import features
 from copulavb.inference.measures import Measured
 
 REACH = 4.0  # standard deviations, past which a measure is like none that the weights have seen
-SHARPNESS = 1.25
+SHARPNESS = 1.5
 SAME_K = 0.1  # what the right number of clusters is worth, in agreement
 TIE = 0.01  # among answers this close in expected agreement, the bound decides
 

@@ -64,7 +64,7 @@ def cluster(
     any_k: Callable[[], AnyK] = partial(_any_k, choices, large, settings, unspent)
     if by_score and not settings.K:
         any_k = partial(AnyK, candidates, choice, chosen.rare)
-    indirect = view.margins.by_rows or winner.space.name == "raw"
+    indirect = view.margins.total or winner.space.name == "raw"
     return Found(
         view,
         fit,

@@ -54,7 +54,7 @@ def as_mixture(winner: Candidate, settings: Settings, rng: np.random.Generator) 
         fit = climb(view.sample, Fit(fit.q.updated(fit.q.summary.take(used))), ONE_PASS)
         clusters = np.unique(clusters[used], return_inverse=True)[1]
     mixture = Clustering(view, fit, clusters, floored=bool((view.blur > space.view.blur).any()))
-    if winner.method in ("tied", "full"):  # a few passes from k-means, which more could undo
+    if winner.method == "tied":  # a few passes from k-means, which more could undo
         mixture = mixture._replace(fit=climb(view.sample, fit, on_sample(view, settings.stopping)))
         both = [winner.labels, mixture.labels(view.table)]
         if agreements(both, view.sample.weights)[0, 1] < KEPT:

@@ -44,7 +44,7 @@ class Found:
     blurred: bool = False  # whether the components are wider than their rows
     covariance_type: str | None = None  # in which to report the rows, if not the components' own
     bound_by_k: dict[int, float] = field(default_factory=dict)
-    direct: Margins | None = None  # for neighbours' use, if the view's are raw or go `by_rows`
+    direct: Margins | None = None  # for neighbours' use, if the view's are raw or use rows' totals
     dependence: Dependence | None = None
     responsibilities: Array | None = None  # (N, K), if they depend on more than each row itself
     names: list[Any] | None = None  # of each cluster, from known labels

@@ -84,7 +84,7 @@ def guided(
         found,
         direct=alone.direct,
         parts=partial(alone.parts, final=final)
-        if alone.parts and alone.view.margins.by_rows
+        if alone.parts and alone.view.margins.total
         else None,
         clusters=clusters,
         blurred=alone.blurred,

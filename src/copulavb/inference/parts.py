@@ -35,7 +35,7 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
         softmax(all_logits(whole.sample, q.terms), axis=1)[:, :-1]
         @ np.eye(clusters.max() + 1)[clusters]
     )
-    margins = straight.margins if whole.margins.by_rows else whole.margins
+    margins = straight.margins if whole.margins.total else whole.margins
     if proposer.transforms and not proposer.wide:
         few = np.unique(rng.integers(len(r), size=2 * MOST_ROWS))
         margins = proposer.choices.bent(whole.take(few, large.weights[few]).table, r[few].argmax(1))
@@ -78,7 +78,7 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
 
     undivided = climb(whole.sample, Fit(q), Stopping(1, 0.0))
     if (
-        not (final.floored or derived or whole.margins.by_rows)
+        not (final.floored or derived or whole.margins.total)
         and bound(optima.best, view) < bound(undivided, whole) + WORTH
     ):
         return None

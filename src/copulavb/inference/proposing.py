@@ -91,8 +91,6 @@ class Proposer:
             return
         if choices.are_counts:
             yield self._space("totals", choices.projected(sample, self.directions, "totals"))
-        if self.wide and self.settings.K and choices.are_complete:
-            yield self._space("unit", choices.projected(sample, self.directions, "unit rows"))
         if choices.categories and len(choices.numeric):
             yield self._space("numbers", replace(main.view.margins, categories=()), main.view)
 
@@ -122,9 +120,6 @@ class Proposer:
             yield of_partition(space, "spectral", labels)
         for labels in space.partitions("kmeans", ladder, 5 if given else 2, self.rng):
             yield self._climbed(space, view, labels, "tied")
-            if given:
-                yield of_partition(space, "kmeans", labels)
-                yield self._climbed(space, _floored(view, labels), labels, "full")
 
     def _joined(
         self, ladder: list[int], space: Space, fits: list[Candidate]

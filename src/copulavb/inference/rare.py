@@ -68,7 +68,10 @@ def with_rare_clusters(
     """
     if first.fit is chosen.fit:
         return _grown(chosen, large, settings, rng)
-    if settings.K and (grown := _grown(as_mixture(first, settings, rng), large, settings, rng)).rare:
+    if (
+        settings.K
+        and (grown := _grown(as_mixture(first, settings, rng), large, settings, rng)).rare
+    ):
         return grown
     # Any other mixture is a rougher density, whose misfit would pass for rare clusters.
     return _grown(chosen, large, settings, rng) if len(large.X) > len(chosen.view.Z) else chosen
@@ -115,7 +118,11 @@ def _births(
     def grown(old: Summary, new: list[Summary]) -> Iterator[tuple[Summary, Array]]:
         kept = [old]
         for part in new:
-            if 0 < part.count[0] < most and len(kept) <= room and _apart(part, side_by_side(kept), view):
+            if (
+                0 < part.count[0] < most
+                and len(kept) <= room
+                and _apart(part, side_by_side(kept), view)
+            ):
                 kept.append(part)
         if len(kept) > 1:
             yield side_by_side(kept), np.append(clustering.clusters, K + np.arange(len(kept) - 1))

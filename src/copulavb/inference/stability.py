@@ -32,7 +32,7 @@ def stability(winner: Candidate, final: Clustering, settings: Settings, seed: in
                     part.sample, Search(part, replace(settings, K=count), rng).quickly([]).q
                 )[0]
             within = replace(space, view=part, guess=guess)
-            return next(within.partitions(winner.method, [min(K, len(rows))], 3, rng))
+            return next(within.partitions("spectral", [min(K, len(rows))], 3, rng))
         q, effort = fit.q, settings.effort * (fit.q.K <= FEW)  # moves would take long
         like = replace(
             settings,

@@ -169,11 +169,6 @@ class Choices:
         return self._margins(maps) if guessed else None
 
     @property
-    def are_complete(self) -> bool:
-        """Whether there are only numbers with no gaps, which may be scaled row by row."""
-        return not (self.table.census.missing or self.categories or self.declared)
-
-    @property
     def are_counts(self) -> bool:
         """Whether rows have totals. Other columns have units, which must not matter."""
         enough = len(self.numeric) >= FEWEST_COUNTS and not self.table.census.missing
@@ -185,14 +180,14 @@ class Choices:
     def projected(self, sample: Table, most: int, how: str = "ranges") -> Margins:
         """On up to `most` directions of the columns.
 
-        They are scaled by their "ranges", and then perhaps to "unit rows"; or they are normal
-        scores by their "ranks"; or they are logged shares of the rows' "totals".
+        They are scaled by their "ranges", or are normal scores by their "ranks", or are
+        logged shares of the rows' "totals".
         """
         free = (
             np.setdiff1d(self.numeric, list(self.declared)) if how == "ranks" else self.numeric[:0]
         )
-        totals, unit_rows = how == "totals", how == "unit rows"
-        codes = {} if totals or unit_rows else self.codes
+        totals = how == "totals"
+        codes = {} if totals else self.codes
         X = Margins(np.empty(0), tuple(Map(d, codes=c) for d, c in codes.items())).without_codes(
             sample.X
         )
@@ -217,7 +212,5 @@ class Choices:
             for m, (c, s, a, b, u) in zip(maps, fields, strict=True)
         ]
         Z = np.nan_to_num((Z.clip(spread.low, spread.high) - spread.centre) / scale)
-        if unit_rows:
-            Z = Z / np.sqrt((Z**2).sum(1, keepdims=True) + 1e-300)
-        projection = replace(leading_directions(Z, sample.weights, most), unit_rows=unit_rows)
+        projection = leading_directions(Z, sample.weights, most)
         return replace(margins, maps=tuple(maps), projection=projection)

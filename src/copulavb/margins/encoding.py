@@ -35,11 +35,6 @@ class Margins:
         """Whether scaling is all there is to do, which the pass does itself."""
         return not (self.categories or self.projection) and all(m.straight for m in self.maps)
 
-    @property
-    def by_rows(self) -> bool:
-        """Whether each row is scaled as a whole, so that the mixture is no density of the rows."""
-        return bool(self.total or (self.projection and self.projection.unit_rows))
-
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder(self.maps)

@@ -17,13 +17,10 @@ class Projection:
     axes: Array  # (D, q), orthonormal
     scale: float  # of the scores. It is one for all, so that distances keep their meaning
     noise: Array  # (D,): variances. The rest is such noise, less its part along the axes
-    unit_rows: bool = False  # whether each row of cells is first scaled to length 1
 
     def scores(self, Z: Array) -> Array:
         """(n, q). The cells that a row has stand in for those that it lacks."""
         seen = ~np.isnan(Z)
-        if self.unit_rows:
-            Z = Z / np.sqrt(np.nansum(Z**2, 1, keepdims=True) + 1e-300)
         if seen.all():
             return Z.clip(-1e50, 1e50) @ self.axes / self.scale
         share = seen @ self.axes**2

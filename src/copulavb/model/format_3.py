@@ -1,16 +1,11 @@
-"""Format 3 is format 2 with four more fields, whose defaults are what format 2 meant."""
+"""Format 3 is format 2 with three more fields, whose defaults are what format 2 meant."""
 
 import numpy as np
 
 from copulavb.model import format_2
 
 
-class Projection(format_2.Projection):
-    unit_rows: bool = False
-
-
 class Margins(format_2.Margins):
-    projection: Projection | None = None
     total: float = 0.0
 
 

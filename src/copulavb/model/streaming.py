@@ -54,7 +54,7 @@ def refit(
         model is None
         or total > GROWTH * stream.searched_at
         or vocabulary != model.vocabulary
-        or model.labelling.margins.by_rows  # which gives no density to judge new rows by
+        or model.labelling.margins.total  # which gives no density to judge new rows by
         or _surprised(model, table, stream.X, new_rows)
     ):
         model = model_of(find_afresh(table), vocabulary)
