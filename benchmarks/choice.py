@@ -182,7 +182,9 @@ def judge(real, folds, count, cache):
     fits = pd.DataFrame(each(whole_fit, jobs))
     fits.to_csv(cache / "fits.csv", index=False)
     mean = partial(pd.pivot_table, values="ari", columns="mode")
-    show("Mean ARI", mean(fits, index="group"))
+    families = fits.assign(kind=fits.kind.mask(fits.group == "real", ""))
+    families = families.groupby(["group", "kind", "mode"], as_index=False).ari.mean()
+    show("Mean ARI, where each family counts once", mean(families, index="group"))
     for name in ("real", "simulated", "untidy"):
         show(name, mean(fits[fits.group == name], index="kind"))
     unknown = fits[fits["mode"] == "unknown"]

@@ -11,7 +11,7 @@ import simulated_untidy
 
 FAMILIES = simulated.FAMILIES | simulated_untidy.FAMILIES
 SINGLE = ("one_population", "one_untidy")
-TIMES = {"one_population": 6, "one_untidy": 8, "close": 2}
+TIMES = {"one_population": 6, "one_untidy": 8, "close": 7, "small_groups": 3, "few_items": 3}
 REAL = ["iris", "wine", "wdbc", "crabs", "penguins", "ecoli", "vehicle", "dlbcl"]  # of tables/
 # Tables outside corpus/ that share their rows with another
 STUDIES = {
@@ -70,7 +70,7 @@ def real(data: Path) -> list[Source]:
 
 
 def drawn(first: int, count: int) -> list[Source]:
-    """`count` seeds of each family, and more of those that say whether there are clusters."""
+    """`count` seeds of each family, and more of those where the choice is close."""
     return [
         Source(f"{family}-{seed}", family, f"{family}-{seed}", seed=seed)
         for family in FAMILIES

@@ -153,6 +153,25 @@ def mixed(r):
     return frame.mask(r.random(frame.shape) < r.uniform(0, 0.2) * (r.random() < 0.5)), y
 
 
+def few_items(r):
+    """Two or three classes that overlap, of unequal size, on four to six yes or no answers."""
+    K, D = r.choice([2, 2, 3]), r.integers(4, 7)
+    y = _labels(r, K, _size(r, 600, 3000), 3)
+    low, gaps = r.uniform(0.03, 0.4, D), r.uniform(0.15, 0.75, (K, D))
+    raised = np.c_[np.zeros(D), np.ones(D), np.arange(D) % 2].T[:K]
+    return (r.random((len(y), D)) < (low + raised * gaps).clip(0, 0.97)[y]).astype(int), y
+
+
+def few_genes(r):
+    """Twelve to a hundred counts, in rows whose totals vary tenfold."""
+    K, D = r.integers(2, 5), _size(r, 12, 100)
+    y = _labels(r, K, _size(r, 120, 800))
+    rates = r.lognormal(r.uniform(0.5, 2.5), 1, D) * np.exp(
+        r.uniform(0.4, 0.9) * r.normal(size=(K, D))
+    )
+    return r.poisson(rates[y] * r.lognormal(0, r.uniform(0.4, 0.9), (len(y), 1))), y
+
+
 def wide(r):
     """More than fifty columns, often more than there are rows, with a few shared factors."""
     K, D = r.integers(2, 7), _size(r, 60, 600)
@@ -203,6 +222,6 @@ FAMILIES = {
     family.__name__: family
     for family in (
         *(separate, many, peaked, derived, clutter, small_groups, close, on_a_field, skewed),
-        *(nuisance, shared_shape, mixed, wide, one_untidy),
+        *(nuisance, shared_shape, mixed, few_items, few_genes, wide, one_untidy),
     )
 }

@@ -14,8 +14,9 @@ from copulavb.inference.measures import Measured
 
 SOFTNESS = 0.07  # in ARI, of the target softmax over a table's candidates
 RIGHT_K = {True: 0.03, False: 0.1}  # in ARI, on real tables and on simulated ones
-UNITS, RIDGES = 16, (0.015, 0.002)
+NETS, UNITS, RIDGES = 3, 12, (0.015, 0.002)
 REAL_SHARE = 0.2  # of the tables that the score for simulated ones is fitted to
+REAL_ODDS = 0.5  # in the gate. More helps on real tables, and finds clusters in single populations
 
 
 class Example(NamedTuple):
@@ -36,7 +37,7 @@ class Example(NamedTuple):
         return softmax((self.ari + RIGHT_K[self.real] * (self.measured.K == self.K)) / SOFTNESS)
 
 
-def softmax_regression(xs, targets, shares, H, ridge):
+def softmax_regression(xs, targets, shares, H, ridge, seed=0):
     """A linear part and H tanh units, by cross-entropy over each table's candidates."""
     X, sizes = np.vstack(xs).astype(np.float32), [len(x) for x in xs]
     starts, F = np.cumsum([0, *sizes[:-1]]), X.shape[1]
@@ -59,7 +60,7 @@ def softmax_regression(xs, targets, shares, H, ridge):
         gradient = np.r_[(X.T @ G).ravel(), G[:, 1:].sum(0), g @ hidden] + 2 * ridge * theta
         return shares @ np.log(totals) - each * target @ s + ridge * theta @ theta, gradient
 
-    start = np.random.default_rng(0).normal(0, 0.1, F * (H + 1) + 2 * H)
+    start = np.random.default_rng(seed).normal(0, 0.1, F * (H + 1) + 2 * H)
     return unpacked(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x)
 
 
@@ -75,11 +76,16 @@ def fit_arrays(xs, bests, targets, real, without=()) -> Weights:
     given = [xs[i] for i in own], [targets[i] for i in own], np.ones(len(own))
     linear = softmax_regression(*given, 0, RIDGES[0])[0][:, 0]
     shares = np.where(real, REAL_SHARE / real.sum(), (1 - REAL_SHARE) / (~real).sum())
-    ideal = softmax_regression(xs, targets, shares, UNITS, RIDGES[1])
+    # One net's answers in close cases depend on its start. The mean of several is a wider net.
+    nets = [softmax_regression(xs, targets, shares, UNITS, RIDGES[1], n) for n in range(NETS)]
+    slopes, biases, units = (np.array(part) for part in zip(*nets, strict=True))
+    ideal = np.c_[slopes[..., 0].mean(0), *slopes[..., 1:]], biases.ravel(), units.ravel() / NETS
     inputs = np.array([gate_inputs(x, best)[:-1] for x, best in zip(xs, bests, strict=True)])
     mean, spread = inputs.mean(0), inputs.std(0) + 1e-3
     gate = LogisticRegression(C=0.5, max_iter=1000)
-    gate.fit((inputs - mean) / spread, real)
+    gate.fit(
+        (inputs - mean) / spread, real, np.where(real, REAL_ODDS * (~real).sum() / real.sum(), 1)
+    )
     slopes = gate.coef_[0] / spread
     return Weights(
         centre, scale, linear, *ideal, np.r_[slopes, gate.intercept_ - slopes @ mean], np.ones(2)

@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import make_circles
 from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.metrics import f1_score
 
 import copulavb
 from copulavb import CopulaMixture
+from copulavb.inference import clustering
+from copulavb.inference.choice import choose
 from copulavb.inference.partitions import agreements
 from copulavb.report.words import verdict
 
@@ -215,7 +218,12 @@ def test_rings_need_no_option_and_their_model_works(tmp_path):
     assert model.score_samples([[0, 0]])[0] < model.score_samples(X[1000:]).min()
 
 
-def test_counts_scaled_by_their_totals_still_have_a_density_and_are_saved(tmp_path):
+def test_counts_scaled_by_their_totals_still_have_a_density_and_are_saved(tmp_path, monkeypatch):
+    def by_totals(measured, K):
+        number = np.flatnonzero((measured.spaces == "totals") & (measured.K == 4))[0]
+        return choose(measured, K)._replace(number=number)
+
+    monkeypatch.setattr(clustering, "choose", by_totals)
     counts, kind = gene_counts(n=600, genes=300)
     fit(counts[:400]).save(tmp_path / "model.json")
     model, new = copulavb.load(tmp_path / "model.json"), counts[400:]
@@ -243,3 +251,12 @@ def test_agreement_is_the_adjusted_rand_index_of_many_rows():
     copies = [labels.repeat(2000 * weights) for labels in partitions]
     expected = [[ari(left, right) for right in copies] for left in copies]
     np.testing.assert_allclose(agreements(partitions, weights * 1.0), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_small_rings_have_true_weights_and_survive_known_labels_and_a_batch(seed):
+    X, y = make_circles(320, factor=0.4, noise=0.04, random_state=seed)
+    model = fit(X[:300], 2)
+    np.testing.assert_allclose(np.bincount(model.labels_) / 300, model.weights_, atol=0.03)
+    assert ari(y, model.partial_fit(X[300:]).predict(X)) > 0.9
+    assert ari(y, fit(X, known=np.where(np.arange(320) < 12, y, -1)).labels_) > 0.9

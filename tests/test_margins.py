@@ -139,7 +139,7 @@ def test_the_density_sums_and_integrates_to_1():
 @pytest.mark.parametrize("K", [1, 2])
 def test_categories_against_enumeration(K):
     frame = pd.DataFrame(
-        [list("aaaaa")] * 3 + [list("aaaca")] + [list("bbbbb")] * 3 + [[*"bbbc", None]]
+        [list("aaaaaaa")] * 3 + [list("aaaaaca")] + [list("bbbbbbb")] * 3 + [[*"bbbbbc", None]]
     )
     model = fit(frame, K)
     alphas, joint = model.model_.prior.alpha, []

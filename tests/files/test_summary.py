@@ -24,7 +24,7 @@ def page():
 def test_the_penguins_are_told_as_species(run, penguins):
     said = run("fit", penguins, "--out out").stdout
     assert re.search(r"Cluster 1: .*high body_mass_g.*; 100% Gentoo \(species\)", said)
-    assert "The number is clear" in said and "Every cluster recurs" in said
+    assert re.search("The number is (clear|likely)", said) and "Every cluster recurs" in said
     assert page().index("100% Gentoo") < page().index("nats") < page().index("Settings")
 
 

@@ -53,7 +53,9 @@ def bounds_by_k(
     for fit, space in fits:
         if _comparable(space, final):
             by_k[fit.q.K] = max(by_k.get(fit.q.K, -np.inf), carried(fit, space.view))
-    return dict(sorted((by_k | {final.fit.q.K: bound}).items()))
+    K = final.fit.q.K  # a held mixture is no optimum, so another may be better
+    by_k[K] = max(bound, by_k.get(K, bound)) if final.held else bound
+    return dict(sorted(by_k.items()))
 
 
 def alternatives(
@@ -64,7 +66,7 @@ def alternatives(
     sample = candidates[0].space.view.table
     carried, rows = _carrier(final, sample, bound), dict[int, Alternative]()
     # Candidates that never saw the rare clusters stand for no K of the whole table.
-    for i in () if rare else np.argsort(-choice.expected, kind="stable"):
+    for i in [] if rare else np.argsort(-choice.expected, kind="stable").tolist():
         c = candidates[i]
         if c.fit and c.K not in rows:
             own = carried(c.fit, c.space.view) if _comparable(c.space, final) else np.nan

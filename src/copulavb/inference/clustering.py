@@ -105,10 +105,11 @@ def roughly(settings: Settings, table: Table) -> Settings:
 
 def _any_k(choices: Choices, large: Table, settings: Settings, rng: np.random.Generator) -> AnyK:
     """What the default fit would have chosen from."""
-    settings = replace(settings, K=None)
-    candidates = proposer_of(choices, settings, rng).widely()
+    settings = replace(settings, K=None, max_K=max(settings.max_K, (settings.K or 0) + 2))
+    proposer = proposer_of(choices, settings, rng)
+    candidates = proposer.widely()
     choice = choose(measure(candidates), None)
     chosen = as_mixture(candidates[choice.number], settings, rng)
     return AnyK(
-        candidates, choice, with_rare_clusters(chosen, candidates[0], large, settings, rng).rare
+        candidates, choice, with_rare_clusters(chosen, proposer.first, large, settings, rng).rare
     )

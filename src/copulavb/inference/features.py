@@ -63,6 +63,7 @@ def features(m: Measured) -> tuple[dict[str, Array], int]:
         "joined": joined,
         "searched": free,
         "numbers alone": m.spaces == "numbers",
+        "totals": m.spaces == "totals",
         "raw": m.spaces == "raw",
         "table: rows": np.log(n),
         "table: columns": np.log(columns),

@@ -105,6 +105,8 @@ def _grown(
                 break
         else:
             break
+    if clustering.held:  # it has converged as far as it is meant to
+        best = best._replace(fit=best.fit._replace(converged=clustering.fit.converged))
     return best if best.rare or len(large.X) > len(clustering.view.Z) else clustering
 
 

@@ -12,8 +12,15 @@ from copulavb.data.sample import effective
 from copulavb.data.stream import KEPT_ROWS, MOST_ROWS, Stream
 from copulavb.data.table import Table
 from copulavb.inference.climbing import Fit, Stopping
+from copulavb.inference.finishing import KEPT
 from copulavb.inference.found import Found
-from copulavb.inference.partitions import numbered_by_weight, order_by_weight, reordered
+from copulavb.inference.partitions import (
+    agreements,
+    hard_labels,
+    numbered_by_weight,
+    order_by_weight,
+    reordered,
+)
 from copulavb.inference.plain import climb_all
 from copulavb.inference.view import view_of
 from copulavb.model import predicting, sampling
@@ -50,17 +57,17 @@ def refit(
     if table.whole and not stream.exact:
         table = replace(table, weights=effective(table.weights), whole=False)
     total = float(stream.weights.sum())
-    if (
+    afresh = (
         model is None
         or total > GROWTH * stream.searched_at
         or vocabulary != model.vocabulary
         or model.labelling.margins.total  # which gives no density to judge new rows by
         or _surprised(model, table, stream.X, new_rows)
-    ):
+    )
+    model = None if afresh or model is None else _carried_on(model, table, stopping)
+    if model is None:
         model = model_of(find_afresh(table), vocabulary)
         stream = replace(stream, searched_at=total)
-    else:
-        model = _carried_on(model, table, stopping)
     if len(stream.X) > MOST_ROWS:
         margins, X = model.labelling.margins, frozen(stream.X)
         groups = np.maximum(predicting.assignments(predicting.guarded(model), X), -1)
@@ -82,14 +89,17 @@ def _surprised(model: Model, table: Table, X: Array, new_rows: int) -> bool:
     return bool(low.sum() > 2 + 0.01 * new_rows)
 
 
-def _carried_on(model: Model, table: Table, stopping: Stopping) -> Model:
-    """Climb from the earlier fit, through its margins."""
+def _carried_on(model: Model, table: Table, stopping: Stopping) -> Model | None:
+    """Climb from the earlier fit, through its margins, unless that would undo its clusters."""
     view = view_of(table, model.labelling.margins, model.family.blur)
     fit = climb_all(view, Fit(model.q), stopping)
+    both = [model.labelling.clusters[hard_labels(view.sample, q)[0]] for q in (model.q, fit.q)]
+    if agreements(both, view.sample.weights)[0, 1] < KEPT:
+        return None
     order = order_by_weight(fit.q)
     q = reordered(fit.q, order)
     clusters = numbered_by_weight(model.labelling.clusters[order], q.weights)
     moments = model.moments
-    by_k = {len(moments.weights): fit.objective + view.log_jacobian}
+    by_k = {q.K: fit.objective + view.log_jacobian}
     found = Found(view, fit, q, clusters, moments.of_rows, moments.covariance_type, by_k)
     return model_of(found, model.vocabulary)

@@ -33,11 +33,13 @@ def verdict(model: Any) -> list[str]:
     if not hasattr(type(model), "stability_"):
         return lines
     probability = model.alternatives_["probability"].dropna()
+    # It says nothing if no other number was tried, or no higher one could be.
+    weighed = K in probability and len(probability) > 1 and (asked or model.max_components > K)
     if K == 1 and not asked and model.max_components > 1:
         lines = ["No clusters were found: the rows look like one population (1 cluster)."]
-        if K in probability and probability[K] >= CLEAR:
+        if weighed and probability[K] >= CLEAR:
             lines = ["There are no clusters here: the rows look like one population (1 cluster)."]
-    if K in probability and len(probability) > 1:
+    if weighed:
         lines.append(_how_sure(probability, K))
     if K == 1:
         return lines
@@ -129,7 +131,9 @@ def columns(model: Any) -> list[str]:
         "Taken as codes for 'no answer', and so as empty": codes,
     }
     lines += [f"{remark}: {listed(held)}" for remark, held in remarks.items() if held]
-    if (margins := model.model_.labelling.margins).projection is not None:
+    if (margins := model.model_.labelling.margins).total:
+        lines.append("Each row's counts were divided by their total, and logged.")
+    if margins.projection is not None:
         many, few = counted(len(margins.maps), "column"), counted(margins.D, "direction")
         lines.append(f"The {many} were summed up in the {few} along which they vary most.")
     return lines
