@@ -28,7 +28,8 @@ import simulated
 import weights
 from joblib import Parallel, delayed
 from sklearn.metrics import adjusted_rand_score
-from tables import markdown
+from tables import METHODS as PEERS
+from tables import Task, markdown
 from weights import Example
 
 from copulavb import CopulaMixture
@@ -163,6 +164,25 @@ def whole_fit(source, mode, seed, learned):
     }
 
 
+def peer_fit(source, mode, peer):
+    """As in tables.py."""
+    warnings.simplefilter("ignore")
+    frame, truth = source.read()
+    task = Task(
+        frame, source.kind, truth.max() + 1, mode == "given", 0, argparse.Namespace(limit=0)
+    )
+    labels, seconds, _ = PEERS[peer](task)
+    ari = adjusted_rand_score(truth[truth >= 0], labels[truth >= 0])
+    return {
+        "table": source.name,
+        "kind": source.kind,
+        "mode": mode,
+        "peer": peer,
+        "ari": ari,
+        "seconds": seconds,
+    }
+
+
 def show(title, table, form=".3f"):
     rows = [
         [str(name), *("" if x != x else format(x, form) for x in row)]
@@ -187,6 +207,10 @@ def judge(real, folds, count, cache):
     show("Mean ARI, where each family counts once", mean(families, index="group"))
     for name in ("real", "simulated", "untidy"):
         show(name, mean(fits[fits.group == name], index="kind"))
+    rivals = [("given", "scikit-learn"), ("unknown", "scikit-learn"), ("given", "k-means")]
+    peers = pd.DataFrame(each(peer_fit, [(source, *rival) for source in real for rival in rivals]))
+    peers.to_csv(cache / "peers.csv", index=False)
+    show("Peers", mean(peers, index="kind", columns=["peer", "mode"], margins=True).iloc[:, :-1])
     unknown = fits[fits["mode"] == "unknown"]
     unknown = unknown.assign(
         right=unknown.found == unknown.K, said=unknown.probability.map(sureness)
@@ -213,7 +237,7 @@ def main():
     parser.add_argument("--cache", type=Path, required=True, metavar="DIR")
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
     parser.add_argument("--seeds", type=int, default=24, help="of each family, to fit to")
-    parser.add_argument("--fresh", type=int, default=12, help="of each family, to judge on")
+    parser.add_argument("--fresh", type=int, default=10, help="of each family, to judge on")
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)

@@ -46,7 +46,7 @@ def cluster(
         winner = candidates[choice.number]
         report("Looking for rare clusters")
         chosen = as_mixture(winner, settings, rng)
-        large = with_remotest(choices.table, table, chosen)
+        large = with_remotest(choices.table, table, proposer.first)
         chosen = with_rare_clusters(chosen, proposer.first, large, settings, rng)
     else:
         proposer, large = Proposer(choices, choices.table, settings, rng), choices.table

@@ -36,11 +36,12 @@ BESIDE, EMPTY = (1.5, 3.0), 0.3  # so many deviations from it lie under this sha
 RIDGE = 0.01  # of each variance, or the thinnest direction would decide that gap
 
 
-def with_remotest(large: Table, table: Table, clustering: Clustering) -> Table:
-    """The sample, and the rows of the whole table that the fit explains worst, as one row each."""
+def with_remotest(large: Table, table: Table, first: Candidate) -> Table:
+    """The sample, and the table's rows that the `first` fit explains worst, as one row each."""
     if table.whole:
         return large
-    margins, terms = clustering.view.margins, _guarded(clustering.view, clustering.fit.q).terms
+    assert first.fit is not None
+    margins, terms = first.space.view.margins, _guarded(first.space.view, first.fit.q).terms
 
     def worst(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
         X, margin = map(np.concatenate, zip(*parts, strict=True))
@@ -68,13 +69,22 @@ def with_rare_clusters(
     """
     if first.fit is chosen.fit:
         return _grown(chosen, large, settings, rng)
-    if (
-        settings.K
-        and (grown := _grown(as_mixture(first, settings, rng), large, settings, rng)).rare
-    ):
-        return grown
+    if settings.K:
+        grown = _grown(as_mixture(first, settings, rng), large, settings, rng)
+        if grown.rare or _filled(first, grown):
+            return grown._replace(rare=max(grown.rare, 1))
     # Any other mixture is a rougher density, whose misfit would pass for rare clusters.
     return _grown(chosen, large, settings, rng) if len(large.X) > len(chosen.view.Z) else chosen
+
+
+def _filled(first: Candidate, grown: Clustering) -> bool:
+    """Whether a component that had a few stray rows has become a rare cluster by itself."""
+    assert first.fit is not None
+    summary, k = grown.fit.q.summary, int(first.fit.q.summary.count.argmin())
+    if not (summary.mean.size and first.fit.q.summary.count[k] < FEWEST_ROWS <= summary.count[k]):
+        return False
+    others = summary.take(np.delete(np.arange(len(summary.count)), k))
+    return _apart(summary.take([k]), others, grown.view)
 
 
 def _grown(

@@ -53,6 +53,7 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
     def visit(chunk: Chunk) -> tuple[Array, Array, Array]:
         r = softmax(logits(margins.encode(chunk.X), margins.scaling, q.terms), axis=1)[:, :-1]
         r = chunk.beside[0] * r.sum(1, keepdims=True) if chunk.beside else mixture.by_cluster(r)
+        r = np.where(r > 1e-10, r, 0)
         r = r if chunk.weights is None else r * chunk.weights[:, None]
         r[np.isnan(chunk.X).all(1)] = 0
         both = imputations(mixture, chunk.X, possible=False) if gaps else None
@@ -62,13 +63,13 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
         Z = np.nan_to_num((X - spread.centre) / spread.scale).clip(-1e100, 1e100)
         second = np.zeros((r.shape[1], D, D) if whole else (r.shape[1], D))
         for k, share in enumerate(r.T):
-            rows = np.flatnonzero(share > 1e-10)
+            rows = np.flatnonzero(share)
             Y = Z[rows] * np.sqrt(share[rows, None])
             second[k] = Y.T @ Y if whole else np.einsum("nd,nd->d", Y, Y)
         if both is not None:
             doubt = r.T @ np.nan_to_num(both[:, 1] / spread.scale) ** 2
             second += doubt[..., None] * np.eye(D) if whole else doubt
-        return r.sum(0), np.where(r > 1e-10, r, 0).T @ Z, second
+        return r.sum(0), r.T @ Z, second
 
     def add(a: tuple[Array, ...], b: tuple[Array, ...]) -> Any:
         return tuple(map(np.add, a, b))
