@@ -74,7 +74,7 @@ def alternatives(
             rows[c.K] = _row(mixture, c.K, float(choice.expected[i]), own)
     labels = [final.labels(sample), *(c.labels for c in candidates)]
     expected = agreements(labels, sample.weights, first=1)[0, 1:] @ choice.probability
-    rows[final.K] = _row(final, final.K, expected, bound)
+    rows[final.K] = _row(final, final.K, float(expected), bound)
 
     probability = dict(enumerate(choice.probability_of_k.tolist(), 1 + rare))
     unfitted = Alternative(np.nan, np.nan, np.nan, np.nan)

@@ -31,7 +31,7 @@ from copulavb.inference.view import View
 BRIEF, SETTLED = Stopping(3, 1.0), Stopping(30, 1.0)
 FEWEST_ROWS, MOST_REMOTE = 5, 500
 RARE = 0.02  # of the rows. A larger cluster is for the score to find
-APART = 2.7  # the gap between two means, over the sum of the two deviations
+APART, APART_IF_SPARE = 2.7, 1.0  # the gap between two means, over the sum of the two deviations
 BESIDE, EMPTY = (1.5, 3.0), 0.3  # so many deviations from it lie under this share of its rows
 RIDGE = 0.01  # of each variance, or the thinnest direction would decide that gap
 
@@ -98,8 +98,10 @@ def _grown(
         q = _guarded(view, q)
     brief, settled = (ONE_PASS, ONE_PASS) if clustering.held else (BRIEF, SETTLED)
     best = clustering._replace(view=view, fit=climb(view.sample, Fit(q), brief))
+    # A spare component is otherwise wasted, so rows that the sample lacked need not be as far off.
+    gap = APART_IF_SPARE if settings.K and len(large.X) > 4 * len(clustering.view.Z) else APART
     while room := 1 if settings.K else settings.max_K - best.K:
-        for summary, clusters in _births(best, room, rng):
+        for summary, clusters in _births(best, room, gap, rng):
             # The prior is learned afresh: one that has seen only near means forbids far ones.
             fit = climb(view.sample, Fit(first_posterior(q.family, summary, settings.a0)), settled)
             born = fit.q.summary.count[len(best.clusters) :] / view.sample.weights.sum()
@@ -121,7 +123,7 @@ def _grown(
 
 
 def _births(
-    clustering: Clustering, room: int, rng: np.random.Generator
+    clustering: Clustering, room: int, gap: float, rng: np.random.Generator
 ) -> Iterator[tuple[Summary, Array]]:
     """Starts with up to `room` new clusters, from groups of outliers and from splits."""
     view, q, K = clustering.view, clustering.fit.q, clustering.K
@@ -133,7 +135,7 @@ def _births(
             if (
                 0 < part.count[0] < most
                 and len(kept) <= room
-                and _apart(part, side_by_side(kept), view)
+                and _apart(part, side_by_side(kept), view, gap)
             ):
                 kept.append(part)
         if len(kept) > 1:
@@ -152,7 +154,7 @@ def _births(
         (k,), (pair,) = split.old, split.new
         smaller, larger = (pair.take([i]) for i in np.argsort(pair.count))
         whole = old[k].count == q.summary.count[k]
-        if whole and split.gain > 0 and smaller.count < most and _apart(smaller, larger, view):
+        if whole and split.gain > 0 and smaller.count < most and _apart(smaller, larger, view, gap):
             old[k] = replace(larger, outliers=q.summary.outliers)
             new.append(smaller)
     yield from grown(side_by_side(old), new)
@@ -178,7 +180,7 @@ def _guarded(view: View, q: Posterior) -> Posterior:
     return Posterior(replace(q.family, boxes=view.boxes), q.prior, summary)
 
 
-def _apart(one: Summary, others: Summary, view: View) -> bool:
+def _apart(one: Summary, others: Summary, view: View, gap: float = APART) -> bool:
     """Whether a component has a clear gap to each of the others, and few rows lie in that gap.
 
     Both are along Fisher's line. The end of a long tail has the gap, but not the emptiness.
@@ -192,9 +194,9 @@ def _apart(one: Summary, others: Summary, view: View) -> bool:
     # It counts as no narrower than the other, or a few rows in a tail would pass.
     own = np.maximum(own, theirs)
     gaps = (line * shift).sum((1, 2, 3)) / (own + theirs + 1e-300)
-    if not len(gaps) or gaps.min() < APART:
+    if not len(gaps) or gaps.min() < gap:
         return not len(gaps)
     k, D = gaps.argmin(), one.mean.shape[1]
     along = (view.Z[:, :D] - one.mean) @ line[k].ravel() / own[k]
     beside = (along > BESIDE[0]) & (along < BESIDE[1])
-    return bool(view.sample.weights @ beside < EMPTY * one.count[0])
+    return bool(gap < APART or view.sample.weights @ beside < EMPTY * one.count[0])
