@@ -82,5 +82,5 @@ def _show(result: pd.DataFrame, job: Job) -> None:
     say(f"test_loglik: log density a row, held out in {FOLDS} folds. Higher is better.")
     say("gap: that, less the best method's. Within two standard errors it is a tie.")
     say(f"stability: ARI between the clusterings from {job.runs} seeds; 1 is identical.")
-    say("cvb selects by agreement among readings, so its elbo need not be the highest.")
+    say("cvb selects by a learned score, so its elbo need not be the highest.")
     say(f"kmeans, em and vb keep the best of {STARTS} starts. An empty cell does not apply.")
