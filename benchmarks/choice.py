@@ -79,7 +79,7 @@ def example(cache, source, mode):
         warnings.simplefilter("ignore")
         (frame, truth), rng = source.read(), np.random.default_rng(0)
         model = CopulaMixture(truth.max() + 1 if mode == "given" else "auto")
-        table, vocabulary = model._prepare(frame, None, rng)
+        table, vocabulary, _ = model._prepare(frame, None, rng)
         settings = model._settings(table)
         proposer = proposer_of(
             choices_of(table, model._declared(vocabulary), settings), settings, rng

@@ -37,7 +37,7 @@ class Source(NamedTuple):
             frame = pd.read_csv(self.path, keep_default_na=False, na_values=[""])
             truth = pd.factorize(frame.pop("label"))[0]
             frame, truth = _part(frame, truth, self.name) if self.seed else (frame, truth)
-            return frame.dropna(axis=1, how="all"), truth
+            return frame, truth
         rng = np.random.default_rng([zlib.crc32(self.kind.encode()), self.seed])
         X, truth = FAMILIES[self.kind](rng)
         return pd.DataFrame(X).add_prefix("f"), truth

@@ -78,7 +78,7 @@ def levels_of(model: Any) -> Levels:
     categories = mixture.margins.categories
     columns = np.array([c.column for c in categories for _ in c.values], int)
     values = np.concatenate([np.empty(0), *(c.values for c in categories)])
-    return Levels(columns, values, np.exp(mixture.branches[0].log_levels))
+    return Levels(columns, values, np.exp(mixture.branches[0].log_levels[:, : len(values)]))
 
 
 def profiles(model: Any) -> tuple[list[str], Array, Array]:

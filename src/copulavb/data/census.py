@@ -59,8 +59,8 @@ def take_census(rows: Rows, names: Sequence[str] | None) -> Census:
         weights = frozen(np.ones(N)) if chunk.weights is None else chunk.weights
         for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
             raise ValueError(
-                f"sample_weight is {weights[row]} at row {chunk.start + row}. Weights are row "
-                "counts, so they must be finite and not negative."
+                f"sample_weight is {weights[row]} at row {chunk.start + row}. Weights "
+                "must be finite and not negative."
             )
         observed, low, high = np.zeros(D), np.full(D, np.inf), np.full(D, -np.inf)
         missing = _tally(chunk.X, weights, observed, low, high)

@@ -14,6 +14,7 @@ from scipy import sparse
 from copulavb.arrays import Array
 
 # The levels of each column of categories, by its position. One without levels is left out.
+# A last level of `...` stands for all that are not listed.
 Vocabulary: TypeAlias = dict[int, list[Any]]
 
 
@@ -65,7 +66,8 @@ def numbered(frame: pd.DataFrame, vocabulary: Vocabulary) -> Array:
         if d in vocabulary:
             codes, found = pd.factorize(column)
             known = pd.Index(vocabulary[d], dtype=object).get_indexer(found.astype(object))
-            out[:, d] = np.append(np.where(known < 0, np.nan, known), np.nan)[codes]
+            other = len(vocabulary[d]) - 1 if vocabulary[d][-1:] == [...] else np.nan
+            out[:, d] = np.append(np.where(known < 0, other, known), np.nan)[codes]
         else:
             out[:, d] = as_numbers(column)
     return out

@@ -1,7 +1,7 @@
-"""How many rows' worth of information weighted or repeated rows hold.
+"""How many rows' worth of information repeated rows hold.
 
 The bound reads weights as counts, and would make a cluster of each heavy row. Rows that tie by
-chance, as answers do, are counts. Copies and survey weights are not.
+chance, as answers do, are counts. Copies are not.
 """
 
 from itertools import combinations
@@ -17,36 +17,25 @@ HANDFUL = 20  # rows
 RAREST = 200  # the most times that the rarest row of a scaled frequency table can have been seen
 
 
-def informative_weights(X: Array, weights: Array, census: Census | None, sampled: bool) -> Array:
-    """For distinct rows. The `census` is given if they are the whole table.
-
-    Survey weights are looked for only if the rows may have been `sampled`, since a whole weight
-    must otherwise equal that many copies.
-    """
+def informative_weights(X: Array, weights: Array, census: Census | None) -> Array:
+    """For distinct rows. The `census` is given if they are the whole table."""
     listed = weights.sum() if census is None else census.rows
-    counted = _counted(X, weights, census, sampled)
+    counts = None if census is None else as_counts(weights)
+    counted = _counted(X, weights if counts is None else counts)
     # Many rows on a handful of values are exact classes, sooner than copies of a tiny table.
     return (
         weights * (listed / weights.sum()) if counted.sum() < min(HANDFUL, listed / 10) else counted
     )
 
 
-def _counted(X: Array, weights: Array, census: Census | None, sampled: bool) -> Array:
-    if census is not None:
-        size = census.weight**2 / census.squares
-        # A table of frequencies lists no row twice.
-        survey = sampled and census.rows > len(X) and size < census.rows * (1 - 1e-9)
-        counts = None if survey else _as_counts(weights)
-        if counts is None:
-            return weights * (size / weights.sum()) if sampled else effective(weights)
-        weights = counts
-    if weights.max() <= 1 or _tie_by_chance(X, weights):
+def _counted(X: Array, weights: Array) -> Array:
+    if weights.max() <= 1 or tie_by_chance(X, weights):
         return weights
     # A stack of copies must not drown the other rows.
     return effective(np.minimum(weights, np.quantile(weights, 0.9) * max(len(X) ** 0.5 / 2, 10)))
 
 
-def _as_counts(weights: Array) -> Array | None:
+def as_counts(weights: Array) -> Array | None:
     """The least whole numbers in these proportions, if there are any."""
     if (weights % 1 == 0).all() and weights.max() < 2**53:
         return weights / np.gcd.reduce(weights.astype(np.int64))
@@ -56,7 +45,7 @@ def _as_counts(weights: Array) -> Array | None:
     return (weights / weights.min() * (fitting[0] + 1)).round() if len(fitting) else None
 
 
-def _tie_by_chance(X: Array, counts: Array) -> bool:
+def tie_by_chance(X: Array, counts: Array) -> bool:
     """Whether equal rows are about as common as rows that differ in a column or two suggest."""
     codes = np.array([np.unique(x, return_inverse=True)[1] for x in X.T[:200]], np.uint64)
     keys = codes * np.random.default_rng(0).integers(2**63, size=(len(codes), 1), dtype=np.uint64)

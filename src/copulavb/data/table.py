@@ -1,6 +1,6 @@
 """The user's rows, checked, with the sample on which starts and moves are tried."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +27,7 @@ class Table:
     weights: Array
     whole: bool  # whether the sample and its weights are the whole table
     names: Sequence[str] | None = None
+    sampled: bool = False  # whether the weights are a survey's, scaled to its effective size
 
     @property
     def varying(self) -> Array:
@@ -52,10 +53,12 @@ class Table:
             self, X=self.X.repeat(times, 0), weights=(self.weights / times).repeat(times)
         )
 
-    def informative(self, sampled: bool) -> "Table":
+    def informative(self) -> "Table":
         """With weights that count the information in the rows, for choosing among models."""
+        if self.sampled:
+            return self
         census = self.census if self.whole else None
-        weights = informative_weights(self.X, self.weights, census, sampled)
+        weights = informative_weights(self.X, self.weights, census)
         same = np.allclose(weights, self.weights)
         return self if same else replace(self, weights=weights, whole=False)
 
@@ -65,17 +68,14 @@ def prepare(
     K: int,
     rng: np.random.Generator,
     names: Sequence[str] | None = None,
-    left_out: Collection[int] = (),
+    sampled: bool = False,
 ) -> Table:
-    """Check `rows` for a fit of at least K components. Columns that are `left_out` are empty."""
+    """Check `rows` for a fit of at least K components."""
     D = rows.X.shape[1]
     if D > MOST_COLUMNS:
         raise ValueError(f"X has {D:,} columns, and the limit is {MOST_COLUMNS:,}. Leave some out.")
     census = take_census(rows, names)
-    if 0 < census.weight < census.rows:  # as counts, such shares would be hardly any rows at all
-        rows = replace(rows, weights=rows.weights * (census.rows / census.weight))
-        census = take_census(rows, names)
-    _refuse_unusable(census, K, names, left_out)
+    _refuse_unusable(census, K, names)
 
     pool = min(POOL_ROWS, POOL_CELLS // D)
     X, weights = draw_pool(rows, census, pool, rng)
@@ -86,23 +86,19 @@ def prepare(
         X = X[drawn]
     X, weights = distinct(X, weights if census.rows <= size else effective(weights))
     rows = replace(rows, complete=census.missing == 0)
-    return Table(rows, census, X, weights, census.rows <= size, names)
+    return Table(rows, census, X, weights, census.rows <= size, names, sampled)
 
 
-def _refuse_unusable(
-    census: Census, K: int, names: Sequence[str] | None, left_out: Collection[int]
-) -> None:
+def _refuse_unusable(census: Census, K: int, names: Sequence[str] | None) -> None:
     if census.rows == 0:
         raise ValueError("Every sample_weight is zero, so there are no rows to fit.")
     if max(census.rows, census.weight) < K:
         raise ValueError(
             f"Cannot find {K} components in {census.rows} rows. Ask for fewer components."
         )
-    for column in np.setdiff1d(np.flatnonzero(census.observed == 0), list(left_out)):
-        raise ValueError(f"{column_name(column, names)} has no values. Leave it out.")
     half_range = np.maximum(census.high / 2 - census.low / 2, 0)
     if not half_range.any():
-        cause = "no column varies but those left out" if left_out else "all rows are equal"
+        cause = "all rows are equal" if census.observed.all() else "no column that is used varies"
         cause = "there is only 1 sample" if census.rows == 1 else cause
         raise ValueError(f"There is nothing to cluster: {cause}.")
     for column in np.flatnonzero(

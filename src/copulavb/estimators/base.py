@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from os import PathLike
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -23,9 +24,10 @@ from copulavb.data.rows import Chunk, Rows
 from copulavb.data.stream import Stream
 from copulavb.data.table import Table, prepare
 from copulavb.data.threads import serial_blas
+from copulavb.data.weighting import WEIGHTINGS, Weighting, weighting_of
 from copulavb.estimators.inputs import as_rows, as_table, given_row, is_dask
 from copulavb.estimators.mistakes import notice_neighbours_as_y, notice_other_units
-from copulavb.estimators.validation import check_number, generator
+from copulavb.estimators.validation import check_number, check_option, generator
 from copulavb.inference.climbing import Stopping
 from copulavb.inference.found import Found
 from copulavb.inference.view import View, view_of
@@ -38,11 +40,17 @@ from copulavb.progress import report, verbosity, warn
 from copulavb.wording import listed
 
 
+class Weighed(NamedTuple):
+    weighting: Weighting = Weighting()
+    untrimmed: Any = None  # the rows' weights, if the fit's are trimmed
+
+
 class Estimator(DensityMixin, BaseEstimator):
     """A subclass supplies `__init__`, `_check_parameters` and `_find`."""
 
     n_components: Any
     covariance_type: str
+    weighting: str
     max_iter: int
     tol: float
     random_state: Any
@@ -75,15 +83,14 @@ class Estimator(DensityMixin, BaseEstimator):
             NaN, pandas NA and masked cells are missing, and are integrated out.
         y : ignored
         sample_weight : array of shape (N,), optional
-            Row counts: weight 2 is the same as the row appearing twice. Weights that sum to less
-            than the number of rows are shares of them.
+            Copies of each row, or a survey's weights: see `weighting`.
         """
         with self._fitting():
             rng = generator(self.random_state)
-            table, vocabulary = self._prepare(X, sample_weight, rng)
+            table, vocabulary, weighed = self._prepare(X, sample_weight, rng)
             notice_neighbours_as_y(y, len(table.rows))
-            self._publish(model_of(self._find(table, vocabulary, rng), vocabulary))
-            self._sample = streaming.sample_of(table)
+            self._publish(self._model_of(self._find(table, vocabulary, rng), vocabulary, weighed))
+            self._sample = streaming.sample_of(table, weighed.weighting)
             self._label(table.rows)
             self._warn_of_faults()
         return self
@@ -100,25 +107,29 @@ class Estimator(DensityMixin, BaseEstimator):
             earlier = {} if model is None else model.labelling.margins.codes
             vocabulary = self._vocabulary(X, None if model is None else model.vocabulary)
             batch = as_rows(X, sample_weight, vocabulary, self.n_jobs, counted=True)
-            take_census(batch, self._names)  # so that an error names a row of the batch
+            census = take_census(batch, self._names)  # so that an error names a row of the batch
+            weighting = weighting_of(batch, census, self.weighting)
+            weighting = model.weighting if model and model.weighting.kind else weighting
             X = np.array(batch.X[:], dtype=float)
-            weights = np.ones(len(X)) if batch.weights is None else np.array(batch.weights)
-            if model is None:
-                stream = Stream(X, weights)
-            else:
+            weights = np.full(len(X), weighting.unit) if batch.weights is None else batch.weights
+            stream = Stream(X[:0], np.empty(0))
+            if model is not None:
                 stream = (
                     self._stream
                     or getattr(self, "_sample", None)
                     or streaming.stream_of(model, rng)
                 )
-                stream = stream.extended(X, weights)
+            stream, weighting = streaming.joined(stream, weighting, X, np.array(weights))
             # Constant columns and empty components are to be expected early in a stream.
             rows = Rows(stream.X, batch.scaling, stream.weights, self.n_jobs)
-            table = self._table(rows, vocabulary, rng)
-            afresh = partial(self._find, vocabulary=vocabulary, rng=rng)
+            table = self._table(rows, rng, weighting)
+
+            def afresh(table: Table) -> Model:
+                return self._model_of(self._find(table, vocabulary, rng), vocabulary, Weighed())
+
             given = table, vocabulary, self._stopping(table), afresh, rng
             model, stream = streaming.refit(model, stream, len(X), *given)
-            self._publish(model)
+            self._publish(replace(model, weighting=weighting))
             self._stream = stream
             self._warn_of_codes(earlier)
             self._label(batch)
@@ -144,6 +155,7 @@ class Estimator(DensityMixin, BaseEstimator):
     def _check_parameters(self) -> None:
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("tol", self.tol, 0)
+        check_option("weighting", self.weighting, WEIGHTINGS)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
 
@@ -151,26 +163,45 @@ class Estimator(DensityMixin, BaseEstimator):
         """The levels of the columns that are to be read as categories."""
         return {}
 
-    def _prepare(self, X: Any, weights: Any, rng: np.random.Generator) -> tuple[Table, Vocabulary]:
+    def _prepare(
+        self, X: Any, weights: Any, rng: np.random.Generator
+    ) -> tuple[Table, Vocabulary, Weighed]:
         X = as_table(self, X, reset=True)
         vocabulary = self._vocabulary(X, None)
-        rows = as_rows(X, weights, vocabulary, self.n_jobs, counted=True)
-        table = self._table(rows, vocabulary, rng)
-        constant = np.flatnonzero(table.census.low == table.census.high)
-        if len(constant):
-            names = listed((column_name(column, self._names) for column in constant), 5)
-            verbs = ("is", "it plays") if len(constant) == 1 else ("are", "they play")
-            warn(f"{names} {verbs[0]} constant, so {verbs[1]} no part in the clusters.")
+        rows, weighed = as_rows(X, weights, vocabulary, self.n_jobs, counted=True), Weighed()
+        if weights is not None:
+            rows, weighed = self._weighed(rows)
+        table = self._table(rows, rng, weighed.weighting)
+        census, named = table.census, [d for d in vocabulary if not vocabulary[d]]
+        empty = np.setdiff1d(np.flatnonzero(census.observed == 0), named)
+        for columns, state in (
+            (np.flatnonzero(census.low == census.high), "constant"),
+            (empty, "empty"),
+        ):
+            if len(columns):
+                names = listed((column_name(column, self._names) for column in columns), 5)
+                verbs = ("is", "it plays") if len(columns) == 1 else ("are", "they play")
+                warn(f"{names} {verbs[0]} {state}, so {verbs[1]} no part in the clusters.")
         if self.n_components != "auto" and len(table.X) < self.n_components:
             warn(
                 f"Only {len(table.X)} distinct rows exist, so some of the {self.n_components} "
                 "components will be empty."
             )
-        return table, vocabulary
+        return table, vocabulary, weighed
 
-    def _table(self, rows: Rows, vocabulary: Vocabulary, rng: np.random.Generator) -> Table:
+    def _weighed(self, rows: Rows) -> tuple[Rows, Weighed]:
+        """With weights that count rows."""
+        weighting = weighting_of(rows, take_census(rows, self._names), self.weighting)
+        if weighting.unit != 1:
+            rows = replace(rows, weights=rows.weights / weighting.unit)
+        return rows, Weighed(weighting)
+
+    def _table(self, rows: Rows, rng: np.random.Generator, weighting: Weighting) -> Table:
         K = 1 if self.n_components == "auto" else self.n_components
-        return prepare(rows, K, rng, self._names, [d for d in vocabulary if not vocabulary[d]])
+        return prepare(rows, K, rng, self._names, weighting.kind == "sampling")
+
+    def _model_of(self, found: Found, vocabulary: Vocabulary, weighed: Weighed) -> Model:
+        return replace(model_of(found, vocabulary, weighed.untrimmed), weighting=weighed.weighting)
 
     def _plain_view(self, table: Table, columns: Array) -> View:
         # If each row can be a cluster, nothing is gained by blurring them together.
@@ -197,10 +228,11 @@ class Estimator(DensityMixin, BaseEstimator):
         self.covariances_ = model.moments.covariances
         self.converged_ = model.converged
         self.n_iter_ = len(model.trace)
+        self.weighting_ = model.weighting.kind
 
     def _label(self, rows: Rows) -> None:
         report("Labelling the rows")
-        self.labels_, self.outliers_ = _decode(self._assignments(rows))
+        self.labels_, self.outliers_ = _decode(self._strays(rows))
 
     def _warn_of_codes(self, earlier: Mapping[int, tuple[float, ...]]) -> None:
         found = [
@@ -240,10 +272,13 @@ class Estimator(DensityMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", getattr(self, "_columns", None))
         return None if names is None else list(names)
 
-    def _rows(self, X: Any, weights: Any = None) -> Rows:
+    def _rows(self, X: Any, weights: Any = None, judged: bool = False) -> Rows:
+        """An unseen level is a missing cell, unless the rows are to be `judged` by the support."""
         check_is_fitted(self)
-        X = as_table(self, X, reset=False)
-        return as_rows(X, weights, self.model_.vocabulary, self.n_jobs, weights is not None)
+        X, vocabulary = as_table(self, X, reset=False), self.model_.vocabulary
+        if judged:
+            vocabulary = vocabulary | {d: [*vocabulary[d], ...] for d in self.model_.support.text}
+        return as_rows(X, weights, vocabulary, self.n_jobs, weights is not None)
 
     def _new_rows(self, X: Any) -> Rows:
         rows = self._rows(X)
@@ -263,16 +298,24 @@ class Estimator(DensityMixin, BaseEstimator):
         with serial_blas():
             return rows.collect(visit, mixture.cost)
 
-    def _assignments(self, rows: Rows) -> Array:
-        return self._visit(rows, predicting.assignments, predicting.guarded(self.model_))
+    def _strays(self, rows: Rows) -> Array:
+        judge = partial(predicting.strays, self.model_.support)
+        return self._visit(rows, judge, predicting.guarded(self.model_))
+
+    def _scores(self, rows: Rows) -> Array:
+        judge = partial(predicting.scores, self.model_.support)
+        return self._visit(rows, judge, self.model_.density.value)
 
     def predict(self, X: Any) -> Array:
         """The most probable cluster of each row, (N,). An outlier gets the nearest."""
-        return _decode(self._assignments(self._new_rows(X)))[0]
+        rows = self._new_rows(X)
+        return _decode(self._visit(rows, predicting.assignments, predicting.guarded(self.model_)))[
+            0
+        ]
 
     def is_outlier(self, X: Any) -> Array:
-        """Whether each row is better explained as stray clutter than by any cluster, (N,)."""
-        return self._assignments(self._rows(X)) < 0
+        """Whether each row has an impossible value, or is likelier to be stray clutter, (N,)."""
+        return self._strays(self._rows(X, judged=True)) < 0
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each cluster for each row, (N, K)."""
@@ -280,12 +323,12 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def score_samples(self, X: Any) -> Array:
         """The log predictive density of each row's observed cells, (N,)."""
-        return self._visit(self._rows(X), predicting.log_density, self.model_.density.value)
+        return self._scores(self._rows(X, judged=True))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of `score_samples`, weighted if `sample_weight` is given."""
-        rows = self._rows(X, sample_weight)
-        scores = self._visit(rows, predicting.log_density, self.model_.density.value)
+        rows = self._rows(X, sample_weight, judged=True)
+        scores = self._scores(rows)
         if rows.weights is None:
             return float(scores.mean())
         if not take_census(rows, self._names).rows:
@@ -300,7 +343,8 @@ class Estimator(DensityMixin, BaseEstimator):
         where observed. The results are arrays, of objects if there is text, or frames with
         `as_frame`.
         """
-        both: Any = self._visit(self._new_rows(X), imputing.imputations, self.model_.density.value)
+        rows, fill = self._new_rows(X), partial(imputing.possible_imputations, self.model_.support)
+        both: Any = self._visit(rows, fill, self.model_.density.value)
         filled, deviations, vocabulary = both[:, 0], both[:, 1], self.model_.vocabulary
         if is_dask(filled):
             filled = self._lazily(filled, as_frame)
@@ -327,6 +371,7 @@ class Estimator(DensityMixin, BaseEstimator):
         density, vocabulary = self.model_.density.value, self.model_.vocabulary
         row = given_row(given or {}, density.margins, vocabulary, self._names)
         X, labels = sampling.draw_rows(density, n_samples, generator(self.random_state), row)
+        self.model_.support.confine(X, np.broadcast_to(np.isnan(row), X.shape))
         X = with_levels(X, vocabulary)
         return self._frame(X) if as_frame else X, labels
 

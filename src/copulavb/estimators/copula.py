@@ -18,8 +18,9 @@ from copulavb.data.rows import Rows
 from copulavb.data.shards import Shards
 from copulavb.data.table import POOL_ROWS, Table
 from copulavb.data.threads import serial_blas
+from copulavb.data.weighting import trimmed
 from copulavb.estimators import neighbours as near
-from copulavb.estimators.base import BayesianEstimator
+from copulavb.estimators.base import BayesianEstimator, Weighed
 from copulavb.estimators.inputs import (
     as_rows,
     as_table,
@@ -41,8 +42,8 @@ from copulavb.inference.search import Settings
 from copulavb.labels.dependence import Dependence
 from copulavb.margins.choosing import KINDS
 from copulavb.model import neighbours, predicting
-from copulavb.model.building import model_of
 from copulavb.model.record import Model
+from copulavb.model.support import support_of
 from copulavb.progress import report, warn
 
 
@@ -83,12 +84,12 @@ class CopulaMixture(BayesianEstimator):
         The number of landmarks of a field, 200 by default. N gives the dense kernel.
     search_effort : float, default 1.0
         Scales the number of starts and anchors tried.
-    weight_concentration_prior, max_iter, tol, random_state, n_jobs, verbose
+    weight_concentration_prior, weighting, max_iter, tol, random_state, n_jobs, verbose
         As for `VariationalMixture`.
 
     Attributes
     ----------
-    labels_, outliers_, weights_, elbo_, elbo_trace_, converged_, n_iter_
+    labels_, outliers_, weights_, elbo_, elbo_trace_, converged_, n_iter_, weighting_
         As for `VariationalMixture`, from the fit that was chosen.
     means_, covariances_ : arrays in scikit-learn's shapes
         Of each cluster's rows, outliers aside, in the units of X. NaN for a column of text.
@@ -153,6 +154,7 @@ class CopulaMixture(BayesianEstimator):
         rank: int | None = None,
         search_effort: float = 1.0,
         weight_concentration_prior: float = 1.0,
+        weighting: str = "auto",
         max_iter: int = 1000,
         tol: float = 1e-6,
         random_state: Any = None,
@@ -173,6 +175,7 @@ class CopulaMixture(BayesianEstimator):
         self.rank = rank
         self.search_effort = search_effort
         self.weight_concentration_prior = weight_concentration_prior
+        self.weighting = weighting
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
@@ -203,6 +206,26 @@ class CopulaMixture(BayesianEstimator):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), 1, whole=True)
 
+    def _refuse_idle(self, linked: bool, by_graph: bool) -> None:
+        """Refuse an option that could have no effect."""
+        self._check_parameters()
+        field, near = self.copula == "field", "needs neighbours. Give coords or graph to fit"
+        counted = self.n_neighbors is not None
+        for idle, option, cause in (
+            (field and not linked, "copula='field'", near),
+            (self.dependence not in ("auto", 0) and not linked, "dependence", near),
+            (counted and not linked, "n_neighbors", near),
+            (counted and by_graph, "n_neighbors", "cannot change a graph's links. Give coords"),
+            (self.rank is not None and not field, "rank", "is a field's. Give copula='field'"),
+            (
+                self.weighting == "frequency" and linked,
+                "weighting='frequency'",
+                "cannot hold with neighbours, where only ratios matter. Use 'sampling'",
+            ),
+        ):
+            if idle:
+                raise ValueError(f"{option} {cause}, or leave it out.")
+
     def fit(
         self,
         X: Any,
@@ -223,8 +246,8 @@ class CopulaMixture(BayesianEstimator):
             integrated out. It may be Dask's, and then so may `coords` and `groups`.
         y : ignored
         sample_weight : array of shape (N,), optional
-            Row counts. With `coords` or `graph` only their ratios matter, and a row of weight 0
-            is labelled by its neighbours.
+            Copies of each row, or a survey's weights: see `weighting`. With `coords` or `graph`
+            only their ratios matter, and a row of weight 0 is labelled by its neighbours.
         known : array of shape (N,), optional
             A label for some rows, and None, NaN or -1 for the rest. Each label becomes a cluster,
             and new clusters may appear beside them.
@@ -237,8 +260,7 @@ class CopulaMixture(BayesianEstimator):
             neighbours its own shares of the clusters. Neighbours never cross groups.
         """
         linked = coords is not None or graph is not None or self.neighbors != "auto"
-        if not linked and (self.copula == "field" or self.dependence not in ("auto", 0)):
-            warn("No coords or graph were given, so the rows were treated as independent.")
+        self._refuse_idle(linked, graph is not None)
         if not linked and groups is None and known is None:
             return super().fit(X, y, sample_weight=sample_weight)
         with self._fitting():
@@ -250,7 +272,7 @@ class CopulaMixture(BayesianEstimator):
             divided = near.divisible(X, graph, known, features, field)
             if field and graph is None:
                 refuse_oversized_field(as_table(self, X, reset=True).shape[0], K or 2, self.rank)
-            table, vocabulary = self._prepare(X, sample_weight, rng)
+            table, vocabulary, weighed = self._prepare(X, sample_weight, rng)
             N, declared = len(table.rows), self._declared(vocabulary)
             notice_neighbours_as_y(y, N)
             classes, names = (np.empty(0), []) if known is None else known_classes(known, N, K)
@@ -269,7 +291,7 @@ class CopulaMixture(BayesianEstimator):
                 if adjustment:
                     offsets = adjustment.offsets.values if adjustment.offsets else None
                     rows = shifted(table.rows, adjustment, offsets, layout)
-                    table = self._table(rows, vocabulary, rng)
+                    table = self._table(rows, rng, weighed.weighting)
                     links = links.on(table.rows)
             settings, own = self._settings(table), deepcopy(rng)
             find = partial(self._find, table, vocabulary, any_k=bool(names))
@@ -286,7 +308,7 @@ class CopulaMixture(BayesianEstimator):
                 task = near.Task(table, declared, links, names, options, settings, own)
                 found = near.with_layout(task.run(start, independent), layout, adjustment)
                 del links, task  # the graph is as large as the results
-            self._publish(model_of(found, vocabulary))
+            self._publish(self._model_of(found, vocabulary, weighed))
             self._label(table.rows)
             r = found.responsibilities
             if r is None:
@@ -303,6 +325,7 @@ class CopulaMixture(BayesianEstimator):
             raise ValueError(f"partial_fit cannot remove {self.adjustments_[0]}. Use fit.")
         if any(name is not None for name in getattr(self, "cluster_names_", ())):
             raise ValueError("partial_fit would lose the known labels of this model. Use fit.")
+        self._refuse_idle(linked=False, by_graph=False)
         return super().partial_fit(X, sample_weight=sample_weight)
 
     def predict(
@@ -399,6 +422,18 @@ class CopulaMixture(BayesianEstimator):
         if self.margins == "linear":
             declared = {d: "linear" for d in range(self.n_features_in_) if d not in vocabulary}
         return declared | dict.fromkeys(vocabulary.keys() - declared.keys(), "categorical")
+
+    def _weighed(self, rows: Rows) -> tuple[Rows, Weighed]:
+        rows, weighed = super()._weighed(rows)
+        if weighed.weighting.kind != "sampling":
+            return rows, weighed
+        lighter, weighting = trimmed(rows, weighed.weighting)
+        return lighter, Weighed(weighting, None if lighter is rows else rows.weights)
+
+    def _model_of(self, found: Found, vocabulary: Vocabulary, weighed: Weighed) -> Model:
+        margins, declared = found.direct or found.view.margins, self._declared(vocabulary)
+        support = support_of(margins, found.view.table, declared, vocabulary)
+        return replace(super()._model_of(found, vocabulary, weighed), support=support)
 
     def _find(
         self,

@@ -39,12 +39,12 @@ class EMMixture(Estimator):
         The number of k-means++ starts. The one with the highest likelihood is kept.
     weights_init, means_init, precisions_init : arrays in scikit-learn's shapes, optional
         Parts of the start, in place of those from k-means.
-    max_iter, tol, random_state, n_jobs, verbose
+    weighting, max_iter, tol, random_state, n_jobs, verbose
         As for `VariationalMixture`, with the log-likelihood in place of the bound.
 
     Attributes
     ----------
-    labels_, outliers_, weights_, means_, covariances_, converged_, n_iter_
+    labels_, outliers_, weights_, means_, covariances_, converged_, n_iter_, weighting_
         As for `VariationalMixture`.
     lower_bound_ : float
         The mean log-likelihood of the rows in the last pass.
@@ -67,6 +67,7 @@ class EMMixture(Estimator):
         weights_init: Any = None,
         means_init: Any = None,
         precisions_init: Any = None,
+        weighting: str = "auto",
         max_iter: int = 1000,
         tol: float = 1e-6,
         random_state: Any = None,
@@ -80,6 +81,7 @@ class EMMixture(Estimator):
         self.weights_init = weights_init
         self.means_init = means_init
         self.precisions_init = precisions_init
+        self.weighting = weighting
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
@@ -98,7 +100,7 @@ class EMMixture(Estimator):
         return float(2 * self._n_parameters() - 2 * scores.sum())
 
     def _n_parameters(self) -> int:
-        K, D = self.means_.shape
+        K, D = self.model_.summary.mean.shape
         matrix = D * (D + 1) // 2
         sizes = {"full": K * matrix, "tied": matrix, "diag": K * D, "spherical": K}
         return int(K - 1 + K * D + sizes[self.covariance_type_])
@@ -117,7 +119,7 @@ class EMMixture(Estimator):
 
     def _find(self, table: Table, vocabulary: Vocabulary, rng: np.random.Generator) -> Found:
         # Constant columns stay, as in scikit-learn, so that likelihoods agree.
-        view = self._plain_view(table, np.arange(table.X.shape[1]))
+        view = self._plain_view(table, np.flatnonzero(table.census.observed))
         scale = view.margins.scaling.scale
         floor = RELATIVE_FLOOR if self.reg_covar is None else self.reg_covar / scale**2
         family = Family(self.covariance_type, np.maximum(floor * np.ones(len(scale)), 1e-100))
@@ -139,7 +141,7 @@ class EMMixture(Estimator):
             if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
                 raise ValueError(f"weights_init must be shares that sum to 1, not {weights}.")
         if self.means_init is not None:
-            means = scaling.apply(self._given("means_init", (K, D)))
+            means = scaling.apply(self._given("means_init", (K, self.n_features_in_)))
         if self.precisions_init is not None:
             shapes = {"full": (K, D, D), "tied": (D, D), "diag": (K, D), "spherical": (K,)}
             given = self._given("precisions_init", shapes[self.covariance_type])

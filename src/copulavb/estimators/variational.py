@@ -26,6 +26,10 @@ class VariationalMixture(BayesianEstimator):
         The number of k-means++ starts. The one with the highest bound is kept.
     weight_concentration_prior : float, default 1.0
         The Dirichlet prior's count for each component.
+    weighting : {"auto", "frequency", "sampling"}, default "auto"
+        Whether `sample_weight` counts copies of each row, or says whom a row stands for, as a
+        survey's weights do. The scale of those changes nothing. "auto" takes small whole numbers
+        and tables of frequencies as copies, unless rows are listed twice.
     max_iter : int, default 1000
         The most passes over the rows from one start.
     tol : float, default 1e-6
@@ -44,6 +48,8 @@ class VariationalMixture(BayesianEstimator):
         The bound on the log evidence, with all constants. `elbo_trace_` has it for each pass.
     converged_ : bool
     n_iter_ : int
+    weighting_ : "frequency", "sampling" or None
+        How `sample_weight` was taken.
 
     Examples
     --------
@@ -60,6 +66,7 @@ class VariationalMixture(BayesianEstimator):
         covariance_type: str = "full",
         n_init: int = 1,
         weight_concentration_prior: float = 1.0,
+        weighting: str = "auto",
         max_iter: int = 1000,
         tol: float = 1e-6,
         random_state: Any = None,
@@ -70,6 +77,7 @@ class VariationalMixture(BayesianEstimator):
         self.covariance_type = covariance_type
         self.n_init = n_init
         self.weight_concentration_prior = weight_concentration_prior
+        self.weighting = weighting
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state

@@ -83,7 +83,7 @@ def cluster(
 def choices_of(
     table: Table, declared: Mapping[int, str], settings: Settings, by_score: bool = True
 ) -> Choices:
-    large = table.informative(sampled=not settings.K) if by_score or not settings.K else table
+    large = table.informative() if by_score or not settings.K else table
     large = replace(large, rows=Rows(large.X[:0], table.rows.scaling, n_jobs=table.rows.n_jobs))
     if settings.K and len(table.X) <= settings.K:  # each row can be a cluster
         declared = dict.fromkeys(table.varying.tolist(), "linear") | dict(declared)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.components.factors import Factors
 from copulavb.inference.climbing import Fit
 from copulavb.inference.partitions import order_by_weight, reordered
 from copulavb.inference.view import View
@@ -31,6 +32,7 @@ class Parts(NamedTuple):
     margins: Margins
     q: Any
     clusters: Array  # of each component
+    factors: Factors | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Found:
     blurred: bool = False  # whether the components are wider than their rows
     covariance_type: str | None = None  # in which to report the rows, if not the components' own
     bound_by_k: dict[int, float] = field(default_factory=dict)
-    direct: Margins | None = None  # for neighbours' use, if the view's are raw or use rows' totals
+    direct: Margins | None = None  # the straight ones, if the view's are raw or use rows' totals
     dependence: Dependence | None = None
     responsibilities: Array | None = None  # (N, K), if they depend on more than each row itself
     names: list[Any] | None = None  # of each cluster, from known labels

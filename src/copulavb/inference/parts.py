@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
+from copulavb.components.factors import factors_of
 from copulavb.components.learning import first_posterior
 from copulavb.components.passes import all_logits
 from copulavb.components.summary import side_by_side
@@ -16,6 +17,7 @@ from copulavb.inference.optima import Optima, merit
 from copulavb.inference.proposing import Proposer
 from copulavb.inference.search import Search, Settings
 from copulavb.inference.view import View, view_of
+from copulavb.margins.categories import underived
 
 MOST_ROWS, MOST_PARTS = 3000, 16  # of one cluster
 FEW_PASSES = Stopping(5, 1.0)  # so that each component stays with its cluster
@@ -39,10 +41,14 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
     if proposer.transforms and not proposer.wide:
         few = np.unique(rng.integers(len(r), size=2 * MOST_ROWS))
         margins = proposer.choices.bent(whole.take(few, large.weights[few]).table, r[few].argmax(1))
+    factors = None
+    if proposer.wide:  # normal scores suit skewed columns, but bend exact relations between columns
+        options = [straight.margins] + [margins] * (margins.cost > straight.margins.cost)
+        fitted = [(*factors_of(m, large.X, large.weights), m) for m in options]
+        factors, _, margins = max(fitted, key=lambda option: option[1])
+    other_columns = whole.margins.total or (proposer.wide and margins is not whole.margins)
     derived = any(category.derived for category in margins.categories)  # the density needs them
-    margins = replace(
-        margins, categories=tuple(replace(c, derived=False) for c in margins.categories)
-    )
+    margins = replace(margins, categories=underived(margins.categories))
     view = view_of(large, margins)
 
     own = replace(
@@ -78,8 +84,9 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
 
     undivided = climb(whole.sample, Fit(q), Stopping(1, 0.0))
     if (
-        not (final.floored or derived or whole.margins.total)
+        not (final.floored or derived or other_columns)
         and bound(optima.best, view) < bound(undivided, whole) + WORTH
     ):
-        return None
-    return Parts(margins, optima.q, np.arange(len(parts)).repeat([len(s.count) for s in parts]))
+        return Parts(whole.margins, q, clusters, factors) if factors else None
+    owners = np.arange(len(parts)).repeat([len(s.count) for s in parts])
+    return Parts(margins, optima.q, owners, factors)

@@ -35,7 +35,12 @@ class Proposer:
         self.choices, self.sample, self.settings, self.rng = choices, sample, settings, rng
         (kind, *others), K, rows = settings.covariance_types, settings.K, len(sample.X)
         self.named, D = not others, len(choices.free)
-        self.wide = len(choices.numeric) > WIDEST and kind in ("full", "tied")
+        if self.named and len(choices.numeric) > WIDEST and kind in ("full", "tied"):
+            raise ValueError(
+                f"A {kind} covariance is for at most {WIDEST:,} columns, and X has "
+                f"{len(choices.numeric):,}. Use 'diag', or leave covariance_type out."
+            )
+        self.wide = len(choices.numeric) > WIDEST and not self.named
         self.wide |= not self.named and (D > WIDE or max(rows, 10) < D)
         # A cluster needs about five rows for each direction in which it has a shape.
         most = min(2 * K + 4, max(K, rows // (5 * K)), WIDE) if K else min(rows // 10, DIRECTIONS)
@@ -83,7 +88,7 @@ class Proposer:
                 margins = choices.bent(sample, 0 * straight.guess)
             if margins.cost > straight.view.margins.cost:
                 yield (main := self._space("bent", margins))
-            if not self.wide and (raw := choices.raw()):
+            if raw := self._raw():
                 yield self._space("raw", raw)
         if self.first.K > 1 and main.view.margins.D > 1:
             yield replace(main, name="fisher")
@@ -93,6 +98,12 @@ class Proposer:
             yield self._space("totals", choices.projected(sample, self.directions, "totals"))
         if choices.categories and len(choices.numeric):
             yield self._space("numbers", replace(main.view.margins, categories=()), main.view)
+
+    def _raw(self) -> Margins | None:
+        if not self.wide:
+            return self.choices.raw()
+        guessed = self.first.space.view.margins.with_atoms
+        return self.choices.projected(self.sample, self.directions, "raw") if guessed else None
 
     def _searched(self, space: Space, main: bool) -> Iterator[Candidate]:
         """Fits that make moves, and so choose their own K if it is unknown."""

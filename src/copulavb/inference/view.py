@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from copulavb.arrays import Array
-from copulavb.components.background import boxes_for, stacks
+from copulavb.components.background import boxes_for
 from copulavb.components.categories import EVEN, NO_LEVELS, Levels
 from copulavb.components.family import Family
 from copulavb.components.summary import Summary, summary_of_labels
@@ -28,7 +29,7 @@ class View:
     margins: Margins
     sample: Rows  # the table's, encoded
     Z: Array  # the same, scaled, with 0 in missing cells: for making starts only
-    gross: Array  # which rows of the sample are far beyond the rest in some column, or a stack
+    gross: Array  # which rows of the sample are far beyond the rest in some column
     has_gross: bool  # whether any row of the whole table is
     blur: Array  # (D,): the least variance that is added to every cell
     boxes: Array  # (J, 2, D): where a background would spread outliers
@@ -105,7 +106,7 @@ def _rounding(margins: Margins) -> Array:
 
 
 def levels_of(margins: Margins) -> Levels:
-    shares = [category.shares for category in margins.categories]
+    shares = margins.shares
     if not shares:
         return NO_LEVELS
     return Levels(
@@ -120,14 +121,13 @@ def view_of(table: Table, margins: Margins, blur: Array | None = None) -> View:
     sample = Rows(encoded, margins.scaling, weights, table.rows.n_jobs, not np.isnan(cells).any())
     Z = np.nan_to_num(cells)
 
-    spread, stacked = spread_of(cells, weights), stacks(weights, D)
-    beyond = spread.beyond(cells).any(1)
-    has_gross = bool(beyond.any() or stacked.any())
+    spread = spread_of(cells, weights)
+    beyond: Any = spread.beyond(cells).any(1)
+    has_gross = bool(beyond.any())
     if margins.projection is None and not table.whole:
         extremes = np.nan_to_num([table.census.low, table.census.high])
         has_gross |= bool(spread.beyond(margins.cells(extremes)).any())
     blur = np.maximum(spread.finest**2, _rounding(margins) + 1e-30) if blur is None else blur
-    widths = 0 * Z[stacked] if margins.plain else encoded[stacked, D : 2 * D]
-    boxes = boxes_for(spread, blur, Z[beyond], Z[stacked], widths)
+    boxes = boxes_for(spread, blur, Z[beyond])
     Z = Z if margins.plain else np.hstack([Z, encoded[:, D:]])
-    return View(table, margins, sample, frozen(Z), beyond | stacked, has_gross, blur, boxes)
+    return View(table, margins, sample, frozen(Z), beyond, has_gross, blur, boxes)

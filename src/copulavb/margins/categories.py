@@ -18,6 +18,7 @@ class Category:
     # Of columns that encode one choice, one-hot, each is asked only if those before said no.
     follows: bool = False
     derived: bool = False  # from another column, so that it has nothing to add to the clusters
+    source: int | None = None  # that column. Where it is empty, the category speaks for it
     codes: tuple[float, ...] = ()  # values that mean "no answer"
 
 
@@ -28,11 +29,16 @@ def level_numbers(categories: Sequence[Category], X: Array, out: Array) -> None:
         x, values = X[:, category.column], category.values
         place = np.searchsorted(values, x).clip(max=len(values) - 1)
         answered &= category.follows
-        out[:, c] = np.where(
-            (values[place] == x) & ~answered & (not category.derived), first + place, np.nan
+        speaks = (
+            not category.derived if category.source is None else np.isnan(X[:, category.source])
         )
+        out[:, c] = np.where((values[place] == x) & ~answered & speaks, first + place, np.nan)
         answered |= x == values[-1]
         first += len(values)
+
+
+def underived(categories: Sequence[Category]) -> tuple[Category, ...]:
+    return tuple(replace(category, derived=False, source=None) for category in categories)
 
 
 def by_category(categories: Sequence[Category], values: Array) -> list[Array]:
@@ -96,7 +102,7 @@ def with_derived(categories: Sequence[Category], X: Array, numeric: Array) -> li
             count = np.unique(levels, return_counts=True)[1]
             bands = d not in numeric or changes.sum() == len(count) - 1
             if bands and count.sum() - count.max() >= 10 and count.mean() >= 5:
-                categories[i] = replace(category, derived=True)
+                categories[i] = replace(category, derived=True, source=d)
                 del orders[category.column]
                 break
     return categories

@@ -12,15 +12,16 @@ from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
 from copulavb.margins import curves
 from copulavb.margins.categories import Category, with_derived, with_one_hot_sets
-from copulavb.margins.codes import codes_in, stray_zeros
-from copulavb.margins.columns import Column, column_of, tallied, wrapped
+from copulavb.margins.codes import codes_in
+from copulavb.margins.columns import Column, column_of, tallied, with_atoms
 from copulavb.margins.encoding import Margins
 from copulavb.margins.maps import Map
 from copulavb.margins.projection import by_normal_scores, leading_directions
 
 KINDS = ("linear", "skewed", "ordinal", "circular", "categorical")
 MOST_LEVELS = 1000  # of a category, or of an ordinal column
-MOST_ITEMS = 200  # more yes/no columns than this, such as words or pixels, count as numbers
+MOST_ITEMS = 200  # more columns than this, such as words or pixels, have no levels and no atoms
+RARE_ATOMS = 0.25  # of a column's rows. Leading directions need the other cells
 FEWEST_COUNTS = 12  # columns, from which a row's total may be a nuisance
 
 
@@ -79,10 +80,19 @@ class Choices:
         two = np.setdiff1d(varying[two[varying]], list(declared))
         named = [d for d in varying.tolist() if declared.get(d) == "categorical"]
         if len(varying) > 1 and len(two) <= MOST_ITEMS:
-            named = sorted([*named, *two.tolist()])
+            named += two.tolist()
+        others, self._columns = np.setdiff1d(varying, named).tolist(), dict[int, Column]()
+        self._few = len(others) <= MOST_ITEMS
+        # Yes, no and a 9 for "no answer" are three levels.
+        self._guessed = [
+            d
+            for d in (others if self._few and len(varying) > 1 else ())
+            if d not in declared and len(self._column(d).values) < 3
+        ]
+        named = sorted(named + self._guessed)
         categories = with_one_hot_sets([self._category(d) for d in named], self.X, table.weights)
-        self.categories = tuple(with_derived(categories, self.X, np.setdiff1d(varying, named)))
         self.numeric = np.setdiff1d(varying, named)
+        self.categories = tuple(with_derived(categories, self.X, self.numeric))
         self.free = np.setdiff1d(self.numeric, [d for d in declared if declared[d] == "linear"])
 
     def _category(self, d: int) -> Category:
@@ -98,24 +108,20 @@ class Choices:
                 f"be {self.declared.get(d, 'categorical')}. Group its values, or leave it out."
             )
 
+    def _whole(self, d: int) -> Column:
+        return column_of(d, *tallied(self.X[:, d], self.table.weights), self.codes.get(d, ()))
+
+    def _column(self, d: int) -> Column:
+        if d not in self._columns:
+            column, kind = self._whole(d), self.declared.get(d)
+            if kind in ("skewed", "circular") or (kind is None and self._few):
+                column = with_atoms(column, kind == "circular" if kind else None)
+            self._columns[d] = column
+        return self._columns[d]
+
     @cached_property
     def columns(self) -> list[Column]:
-        columns, zeros = (
-            [],
-            stray_zeros(self.table, self.X, np.setdiff1d(self.numeric, list(self.declared))),
-        )
-        for d in self.numeric.tolist():
-            kind, codes = self.declared.get(d), self.codes.get(d, ())
-            values, weights = tallied(self.X[:, d], self.table.weights)
-            if d in zeros:
-                share, values, weights = weights[0] / weights.sum(), values[1:], weights[1:]
-            column = column_of(d, values, weights, codes)
-            if d in zeros:
-                column = replace(column, base=replace(column.base, aside=(zeros[d], float(share))))
-            if kind in (None, "circular") and len(column.values) > 1:
-                column = wrapped(column, insist=kind == "circular") or column
-            columns.append(column)
-        return columns
+        return [self._column(d) for d in self.numeric.tolist()]
 
     def _margins(self, maps: Sequence[Map], common_scale: bool = False) -> Margins:
         margins = Margins(_constants(self.table), tuple(maps), self.categories)
@@ -130,43 +136,49 @@ class Choices:
             return column.by_rank(np.arange(len(column.values) - 1.0))
         return curves.identity(column)
 
+    def _curved(self, column: Column, sample: Table, labels: Array) -> Map:
+        d, kind = column.base.column, self.declared.get(column.base.column)
+        if kind == "ordinal":
+            return curves.normal_scores(column)
+        if kind not in (None, "skewed") or (kind is None and len(column.values) < 3):
+            return self._unbent(column)
+        spread = spread_of(column.values[:, None], column.weights)
+        ends = float(spread.low[0]), float(spread.high[0])
+        best = curves.best_map(column, sample.X[:, d], sample.weights, labels, ends, bool(kind))
+        if kind and best.kind != kind:
+            raise ValueError(
+                f"{column_name(d, self.table.names)} has too few different values to be skewed. "
+                "Give it as 'ordinal', or leave it out of margins."
+            )
+        return best
+
+    def _as_declared(self, column: Column) -> Map:
+        if self.declared.get(column.base.column) != "skewed":
+            return self._unbent(column)
+        return self._curved(column, self.table, np.zeros(len(self.X), int))
+
     def straight(self, common_scale: bool) -> Margins:
         """No curve but those that were declared."""
-        bent = "skewed" in self.declared.values()
-        if bent:
-            return self.bent(self.table, np.zeros(len(self.table.X), int), only_declared=True)
-        return self._margins([self._unbent(column) for column in self.columns], common_scale)
+        return self._margins(list(map(self._as_declared, self.columns)), common_scale)
 
-    @cached_property
-    def _ordinary(self) -> list[tuple[float, float]]:
-        """The range of each column without its gross values."""
-        bases = Margins(_constants(self.table), tuple(c.base for c in self.columns))
-        spread = spread_of(bases.mapped(self.table.X), self.table.weights)
-        return list(zip(spread.low.tolist(), spread.high.tolist(), strict=True))
-
-    def bent(self, sample: Table, labels: Array, only_declared: bool = False) -> Margins:
+    def bent(self, sample: Table, labels: Array) -> Margins:
         """The best curves for this partition of a sample, in which -1 marks outliers."""
-        maps = []
-        for column, ends in zip(self.columns, self._ordinary, strict=True):
-            kind = self.declared.get(column.base.column)
-            if len(column.values) > 2 and (kind == "skewed" or not (kind or only_declared)):
-                x = sample.X[:, column.base.column]
-                maps.append(curves.best_map(column, x, sample.weights, labels, ends, bool(kind)))
-            elif kind == "ordinal" and not only_declared:
-                maps.append(curves.normal_scores(column))
-            else:
-                maps.append(self._unbent(column))
-        return self._margins(maps)
+        return self._margins([self._curved(column, sample, labels) for column in self.columns])
 
     def raw(self) -> Margins | None:
-        """Without the ranks, piles and wrap-arounds that `straight` guesses, if it guesses any."""
-        maps, guessed = list(self.straight(False).maps), False
-        for i, m in enumerate(maps):
-            heaped = self.columns[i].heaps and not self.columns[i].ranked  # which is only rounding
-            if m.column not in self.declared and (len(m.x) or m.aside or m.turn) and not heaped:
-                tally = tallied(self.X[:, m.column], self.table.weights)
-                maps[i], guessed = column_of(m.column, *tally, m.codes).base, True
-        return self._margins(maps) if guessed else None
+        """Without the ranks, piles, atoms and wrap-arounds of `straight`, if it has any."""
+        maps, guessed = dict[int, Map](), list(self._guessed)
+        for column in self.columns:
+            m = maps[column.base.column] = self._as_declared(column)
+            heaped = column.heaps and not column.ranked  # which is only rounding
+            if m.column not in self.declared and (m.atoms or m.turn or (len(m.x) and not heaped)):
+                guessed.append(m.column)
+        if not guessed:
+            return None
+        maps |= {d: self._whole(d).base for d in guessed}
+        categories = tuple(c for c in self.categories if c.column not in maps)
+        margins = Margins(_constants(self.table), tuple(maps[d] for d in sorted(maps)), categories)
+        return _scaled(margins, self.table)
 
     @property
     def are_counts(self) -> bool:
@@ -181,25 +193,29 @@ class Choices:
         """On up to `most` directions of the columns.
 
         They are scaled by their "ranges", or are normal scores by their "ranks", or are
-        logged shares of the rows' "totals".
+        logged shares of the rows' "totals". The "raw" way is by ranges, without atoms.
         """
-        free = (
-            np.setdiff1d(self.numeric, list(self.declared)) if how == "ranks" else self.numeric[:0]
-        )
-        totals = how == "totals"
-        codes = {} if totals else self.codes
-        X = Margins(np.empty(0), tuple(Map(d, codes=c) for d, c in codes.items())).without_codes(
-            sample.X
-        )
-        curved = {m.column: m for m in by_normal_scores(free, X)}
-        maps = [curved.get(d) or Map(d) for d in self.numeric.tolist()]
-        margins = Margins(_constants(self.table), tuple(maps), self.categories)
+        totals, numeric = how == "totals", self.numeric.tolist()
+        maps = {d: Map(d, codes=() if totals else self.codes.get(d, ())) for d in numeric}
+        for m in (c.base for c in self.columns) if self._few and how in ("ranges", "ranks") else ():
+            if m.atoms and m.shares[-1] > 1 - RARE_ATOMS:
+                maps[m.column] = replace(maps[m.column], atoms=m.atoms, shares=m.shares)
+        X = sample.X.copy()
+        for d, m in ((d, m) for d, m in maps.items() if m.codes or m.atoms):
+            X[m.atom_of(X[:, d]) != len(m.atoms), d] = np.nan
+        if how == "ranks":
+            free = np.setdiff1d(numeric, list(self.declared))
+            maps |= {m.column: m for m in by_normal_scores([maps[d] for d in free.tolist()], X)}
+        own = [d for d in numeric if self.declared.get(d, "linear") != "linear"]
+        maps |= {d: self._as_declared(self._column(d)) for d in own}
+        margins = Margins(_constants(self.table), tuple(maps.values()), self.categories)
         if totals:
             margins = replace(margins, total=max(float(np.median(X[:, self.numeric].sum(1))), 1))
         Z = margins.mapped(X)
         spread = spread_of(Z, sample.weights)
         scale = np.where(spread.high > spread.low, spread.high - spread.low, 1.0)
-        scale[[len(m.x) > 0 for m in maps]] = 4.0  # about the range of normal scores
+        ranked = [len(m.x) > 0 and d not in own for d, m in maps.items()]
+        scale[ranked] = 4.0  # about the range of normal scores
         scale = np.ones_like(scale) if totals else scale
         X, (low, high) = X[:, self.numeric], (end[self.numeric] for end in self.ends)
         pile = max(0.02 * len(X), 2)
@@ -207,10 +223,9 @@ class Choices:
         top = np.where(((high == X).sum(0) > pile) | (high == 1), high, np.inf)
         least = np.where((low == X).sum(0) > pile, low, np.where(low >= 0, 0, -np.inf))
         fields = np.c_[spread.centre, scale, least, top, ~np.any(X % 1 > 0, axis=0)].tolist()
-        maps = [
-            replace(m, centre=c, scale=s, least=a, most=b, unit=u, codes=codes.get(m.column, ()))
-            for m, (c, s, a, b, u) in zip(maps, fields, strict=True)
-        ]
+        for (d, m), (c, s, a, b, u) in zip(maps.items(), fields, strict=True):
+            possible = {} if d in own else {"least": a, "most": b, "unit": u}
+            maps[d] = replace(m, centre=c, scale=s, **possible)
         Z = np.nan_to_num((Z.clip(spread.low, spread.high) - spread.centre) / scale)
         projection = leading_directions(Z, sample.weights, most)
-        return replace(margins, maps=tuple(maps), projection=projection)
+        return replace(margins, maps=tuple(maps.values()), projection=projection)

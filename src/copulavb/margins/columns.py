@@ -1,4 +1,4 @@
-"""What a column's own values say: its rounding, its piles, and whether it wraps around."""
+"""What a column's own values say: its rounding, piles and atoms, and whether it wraps around."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,11 +7,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from copulavb.arrays import Array
-from copulavb.margins.heaps import crowded, rows_between, spreading
+from copulavb.data.spread import FENCE
+from copulavb.margins.atoms import LEAST_PILE, atoms_in, excess_of_values
+from copulavb.margins.heaps import spreading
 from copulavb.margins.maps import Map
 
-MOST_RANKS = 7  # a column with no more values than this, which recur, is a rating or a code
-LEAST_PILE = 5  # rows
+FEW_RANKS = (
+    7  # for each value past these, the rarest needs one more row for the column to be ranked
+)
 TURNS = (360.0, 2 * np.pi, 24.0)
 
 
@@ -30,15 +33,10 @@ class Column:
 
     @property
     def ranked(self) -> bool:
-        few = 2 < len(self.values) <= MOST_RANKS
-        return few and self.weights.sum() > 2 * LEAST_PILE * len(self.values)
-
-    @cached_property
-    def _excess(self) -> Array:
-        """The rows on each value, beyond any number that the values beside it would explain."""
-        padded = np.concatenate([[0, 0], self.weights, [0, 0]])
-        beside = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
-        return self.weights - 3 * beside - max(3, self.weights.sum() / 1000)
+        """Whether its values recur so often that they are all that it has, as a rating's are."""
+        count = len(self.values)
+        recur = self.weights.sum() > 2 * LEAST_PILE * count and not self.base.turn
+        return count > 2 and recur and self.weights.min() >= count - FEW_RANKS
 
     @cached_property
     def piles(self) -> tuple[bool, bool]:
@@ -46,31 +44,16 @@ class Column:
         if len(self.values) < 4 or self.base.turn:
             return False, False
         many = self.weights >= max(LEAST_PILE, 0.02 * self.weights.sum())
-        low, high = (many | (self._excess > 0))[[0, -1]]
+        low, high = (many | (excess_of_values(self.weights) > 0))[[0, -1]]
         return bool(low), bool(high)
 
     @cached_property
     def heaps(self) -> tuple[Array, Array] | None:
         return spreading(self.values, self.weights, self.base.step)
 
-    @cached_property
-    def spikes(self) -> Array:
-        """The places in `values` of the largest lone piles that are not at an end."""
-        values, half = self.values, self.base.step / 2
-        inside = (values > values[0] + half) & (values < values[-1] - half)
-        places = np.flatnonzero((self._excess > 0) & inside & (self.heaps is None))
-        x, own = values[places], self.weights[places]
-        close, around = (
-            rows_between(values, self.weights, x - reach, x + reach) - own
-            for reach in (3 * half, 7 * half)
-        )
-        places = places[~crowded(close, around)]
-        return np.sort(places[np.argsort(-self._excess[places], kind="stable")[:3]])
-
     def mapped(self, kind: str, x: Array, g: Array) -> Map:
         """The map through these knots, with an interval for each pile."""
         values, step, (low, high) = self.values, self.base.step, self.piles
-        at_values = _continued(values, x, g) if len(self.spikes) else values
         first = values[0] + step / 2 if low else min(x[0], values[0] - step / 2)
         last = values[-1] - step / 2 if high else max(x[-1], values[-1] + step / 2)
         inner = np.concatenate([[first], x[(x > first) & (x < last)], [last]])
@@ -81,19 +64,6 @@ class Column:
             knots = np.union1d(x, spread)
             inside = (knots >= spread[0]) & (knots <= spread[-1])
             x, g = np.where(inside, np.interp(knots, spread, heaped), knots), np.interp(knots, x, g)
-        for i in self.spikes:
-            # As wide as its rows would be, at the density of the rows around them.
-            share = self.weights[i] / self.weights.sum()
-            around = self.shares[i - 1] - share / 2, self.shares[i] + share / 2
-            a, b = np.searchsorted(self.shares, around).clip(0, len(values) - 1)
-            a, b = min(a, i - 1), max(b, i + 1)
-            others = (self.weights[a] + self.weights[b]) / 2 + self.weights[a + 1 : b].sum()
-            jump = (at_values[b] - at_values[a]) * min(
-                self.weights[i] / (others - self.weights[i]), 2
-            )
-            here, lower, upper = np.interp(values[i], x, g), x < values[i], x > values[i]
-            g = np.concatenate([g[lower], [here, here + jump], g[upper] + jump])
-            x = np.concatenate([x[lower], values[[i, i]], x[upper]])
         ends: dict = {}
         if low:
             ends |= {"below": tail(g[0], edges[0], self.weights), "least": values[0]}
@@ -108,7 +78,8 @@ class Column:
         mean, *rest = tail(-cuts[-1], -edges[-2::-1], self.weights[::-1])
         ends: dict = {"below": tail(cuts[0], edges[1:], self.weights), "above": (-mean, *rest)}
         knots: dict = {"x": self.values.repeat(2)[1:-1], "g": cuts.repeat(2)}
-        limits = {"least": self.values[0], "most": self.values[-1], "step": 0.0}
+        step = min(self.base.step, 1.9 * np.diff(self.values).min())  # a cell spans one jump
+        limits = {"least": self.values[0], "most": self.values[-1], "step": step}
         return replace(self.base, kind="ordinal", **knots, **ends, **limits)
 
 
@@ -167,6 +138,33 @@ def column_of(number: int, values: Array, weights: Array, codes: tuple[float, ..
     return Column(values, weights, base)
 
 
+def with_atoms(whole: Column, circular: bool | None) -> Column:
+    """The column's continuous part. If `circular` is None, its values decide that."""
+    column = _without(whole, atoms_in(whole.values, whole.weights, whole.heaps is None))
+    if circular is not False and len(column.values) > 1 and wrapped(column, bool(circular)):
+        atoms = atoms_in(whole.values, whole.weights, whole.heaps is None, tails=False)
+        return wrapped(_without(whole, atoms), insist=True) or column
+    # A few gross slips are no further rank. They lie outside the column's support.
+    values, weights = column.values, column.weights
+    common = values[weights >= LEAST_PILE]
+    if 1 < len(common) < len(values):
+        near = np.abs(values - values.clip(common[0], common[-1])) <= FENCE * np.ptp(common)
+        if not near.all() and (fewer := Column(values[near], weights[near], column.base)).ranked:
+            return fewer
+    return column
+
+
+def _without(column: Column, atoms: list[tuple[float, float]]) -> Column:
+    if not atoms:
+        return column
+    base = replace(column.base, atoms=tuple(atoms))
+    numbers = base.atom_of(column.values).astype(int)
+    shares, rest = np.bincount(numbers, column.weights), numbers == len(atoms)
+    own = column_of(base.column, column.values[rest], column.weights[rest], base.codes)
+    parts: dict = {"atoms": base.atoms, "shares": tuple((shares / shares.sum()).tolist())}
+    return replace(own, base=replace(own.base, least=max(own.base.least, base.least), **parts))
+
+
 def wrapped(column: Column, insist: bool) -> Column | None:
     """The column cut where its rows are fewest, if it fills a turn and its ends belong together."""
     values, weights, base = column.values, column.weights, column.base
@@ -177,7 +175,10 @@ def wrapped(column: Column, insist: bool) -> Column | None:
     count = np.bincount(((values - start) % turn * 12 / turn).astype(int) % 12, weights, 12)
     pairs = count + np.roll(count, 1)  # the rows within a twelfth of a turn of each possible cut
     inside = values[0] >= start - 1e-4 * turn and values[-1] <= start + turn * (1 + 1e-4)
-    full = fitting and inside and span + base.step > 0.97 * turn
+    # Rows run on across the seam: few are missing there, and coarse steps divide the turn.
+    missing = (turn - span - base.step) * (count[0] + count[-1]) * 6 / turn
+    steps = turn / base.step if base.step else 0
+    full = fitting and inside and missing < 6 and (steps > 30 or abs(steps - round(steps)) < 0.02)
     # On a circle, 0 and a whole turn are one value, and together no commoner than those beside it.
     stopped = (
         span > turn - base.step / 2 and weights[[0, -1]].sum() > 0.75 * weights[[1, -2]].sum() + 3

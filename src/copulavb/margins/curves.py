@@ -19,7 +19,7 @@ SHIFTS = np.geomspace(0.003, 8, 9)  # c, in standard deviations
 def identity(column: Column) -> Map:
     if column.ranked:  # the distances between codes mean nothing
         return column.by_rank(np.arange(len(column.values) - 1.0))
-    if not (any(column.piles) or len(column.spikes) or column.heaps):
+    if not (any(column.piles) or column.heaps):
         return column.base
     ends = column.values[[0, -1]]
     return column.mapped(column.base.kind, ends, ends - ends[0])
@@ -29,9 +29,9 @@ def normal_scores(column: Column) -> Map:
     return column.by_rank(ndtri(column.shares[:-1]))
 
 
-def candidates(column: Column, low: float, high: float, lean: float) -> Iterator[Map]:
+def candidates(column: Column, low: float, high: float, lean: float, skewed: bool) -> Iterator[Map]:
     """Maps that stretch an end of the ordinary values: the low one if `lean` is positive."""
-    if column.ranked:
+    if column.ranked and not skewed:
         yield normal_scores(column)
         return
     values, step = column.values, column.base.step
@@ -85,8 +85,8 @@ def best_map(
 
     Cells outside the `ends` take no part. With `insist`, the identity is the last resort.
     """
-    x = np.where(np.isin(x, column.base.aside[:1]), np.nan, x)
     keep = (x >= ends[0]) & (x <= ends[1]) & (labels >= 0)
+    keep &= column.base.atom_of(x) == len(column.base.atoms)
     if keep.sum() < 8:
         return identity(column)
     x, members = x[keep], (labels[keep] == np.unique(labels[keep])[:, None]) * weights[keep]
@@ -97,7 +97,7 @@ def best_map(
         return cells - (members > 0).T @ (members @ cells / count)
 
     lean = weights[keep] @ (centred(x[:, None])[:, 0] / (ends[1] - ends[0] or 1)) ** 3
-    maps = [identity(column), *candidates(column, *ends, float(lean))]
+    maps = [identity(column), *candidates(column, *ends, float(lean), insist)]
     X = np.zeros((len(x), 1))
     X[:, 0] = x
     encoder = Encoder(maps)

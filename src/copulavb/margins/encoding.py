@@ -31,6 +31,20 @@ class Margins:
         return len(self.maps) if self.projection is None else self.projection.axes.shape[1]
 
     @cached_property
+    def with_atoms(self) -> tuple[Map, ...]:
+        return tuple(m for m in self.maps if m.shares)
+
+    @cached_property
+    def shares(self) -> list[Array]:
+        """Of the levels of each category, and then of each column that has atoms."""
+        return [c.shares for c in self.categories] + [np.array(m.shares) for m in self.with_atoms]
+
+    def of_atoms(self, values: Array) -> list[Array]:
+        """Split the last axis, which runs over all levels, and keep the parts for `with_atoms`."""
+        ends = np.cumsum(list(map(len, self.shares)), dtype=int)
+        return np.split(values, ends, axis=-1)[len(self.categories) : -1]
+
+    @cached_property
     def plain(self) -> bool:
         """Whether scaling is all there is to do, which the pass does itself."""
         return not (self.categories or self.projection) and all(m.straight for m in self.maps)
@@ -51,16 +65,20 @@ class Margins:
         centre, scale = np.array([(m.centre, m.scale) for m in self.maps]).T.copy()
         return Scaling(self.columns, centre, scale)
 
-    def encode(self, X: Array) -> Array:
+    def encode(self, X: Array, completed: Array | None = None) -> Array:
+        """Leading directions are taken of the `completed` cells, if they are given."""
         if self.plain:
             return X
         D = self.D
-        out = np.zeros((len(X), 2 * D + len(self.categories)))
+        out = np.zeros((len(X), 2 * D + len(self.shares)))
         if self.projection is None:
             self.encoder.fill(X, out)
         else:
-            out[:, :D] = self.projection.scores(self.mapped(X))
+            out[:, :D] = self.projection.scores(self.mapped(X) if completed is None else completed)
         level_numbers(self.categories, X, out[:, 2 * D :])
+        first = sum(len(category.values) for category in self.categories)
+        for c, m in enumerate(self.with_atoms, 2 * D + len(self.categories)):
+            out[:, c], first = first + m.atom_of(X[:, m.column]), first + len(m.shares)
         return out
 
     @cached_property
@@ -98,17 +116,17 @@ class Margins:
     def points(self, encoded: Array) -> Array:
         """Encoded rows in a space where distances mean something: cells, then levels one-hot."""
         cells = self.scaling.apply(encoded)
-        if not self.categories:
+        own = self.shares[: len(self.categories) if self.projection else None]
+        if not own:
             return cells
-        shares = np.concatenate([category.shares for category in self.categories])
-        owners = np.arange(len(self.categories)).repeat([len(c.shares) for c in self.categories])
+        shares, owners = np.concatenate(own), np.arange(len(own)).repeat(list(map(len, own)))
         common = np.argsort(-shares * (1 - shares), kind="stable")[:MOST_DUMMIES]
         levels = encoded[:, 2 * self.D + owners[common]]
         return np.c_[cells, np.where(np.isnan(levels), 0, (levels == common) - shares[common])]
 
     def rows(self, rows: Rows) -> Rows:
         """The user's rows as the pass is to read them."""
-        complete = rows.complete and not self.codes and not any(m.aside for m in self.maps)
+        complete = rows.complete and not self.codes and not any(m.atoms for m in self.maps)
         encode = None if self.plain else self.encode
         return replace(rows, scaling=self.scaling, encode=encode, complete=complete)
 
@@ -116,17 +134,20 @@ class Margins:
         """(n,): the sum in (11) and (12), which puts a bound in the user's units."""
         if self.plain:
             return -(~np.isnan(X[:, self.columns]) @ np.log(self.scaling.scale))
-        cells = self.encoder.cells(self._levelled(X))
-        rest = 0.0 if self.projection is None else self.projection.log_density(cells.mean)
-        return cells.log_jacobian.sum(1) + rest + self.log_aside(X)
+        rest = 0.0 if self.projection is None else self.projection.log_density(self.mapped(X))
+        return self.log_slopes(X) + rest
 
-    def log_aside(self, X: Array) -> Array:
-        """(n,): the log probability of which cells have a value that is set aside."""
+    def log_slopes(self, X: Array) -> Array:
+        """(n,): the maps' own part of that."""
+        return self.encoder.cells(self._levelled(X)).log_jacobian.sum(1) + self.log_widths(X)
+
+    def log_widths(self, X: Array) -> Array:
+        """(n,): what turns the probability of an atom into a density, as h does in (12)."""
         total = np.zeros(len(X))
-        for m in (m for m in self.maps if m.aside):
-            x, (value, share) = X[:, m.column], m.aside
-            seen = ~np.isnan(x) & ~np.isin(x, m.codes)
-            total += seen * np.log(np.where(x == value, share, 1 - share))
+        for m in self.with_atoms:
+            x = X[:, m.column]
+            for low, high in m.atoms:
+                total -= ((x >= low) & (x <= high)) * np.log(high - low or m.step or 1)
         return total
 
     @property

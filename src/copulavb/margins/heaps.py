@@ -17,11 +17,6 @@ def rows_between(values: Array, weights: Array, low: Array, high: Array) -> Arra
     return below[values.searchsorted(high, "right")] - below[values.searchsorted(low)]
 
 
-def crowded(close: Array, around: Array) -> Array:
-    """Whether the other rows around a common value keep to the inner half: a tight cluster."""
-    return close > 0.75 * around + np.sqrt(around + 1)
-
-
 def spreading(values: Array, weights: Array, step: float) -> tuple[Array, Array] | None:
     """The knots of a map that jumps at each heap, and is the identity between their stretches."""
     heaps = _heaps(values, weights, step)
@@ -37,7 +32,8 @@ def spreading(values: Array, weights: Array, step: float) -> tuple[Array, Array]
 
     low, high = _stretches(x, sizes, values[0] + step / 2, values[-1] - step / 2)
     close, around = rows((low + x) / 2, (high + x) / 2) - sizes, rows(low, high) - sizes
-    if crowded(close.sum(), around.sum()):
+    # If the other rows keep to the inner halves, the common values are tight clusters.
+    if close.sum() > 0.75 * around.sum() + np.sqrt(around.sum() + 1):
         return None
     spread = intervals(x, low, high)
     # Among incomes that are heaped on thousands, those on ten thousands have come farther still.

@@ -15,7 +15,7 @@ from copulavb.arrays import Array
 from copulavb.compiling import kernel
 from copulavb.data.rows import frozen
 
-MOST_CODES = 4
+MOST_ATOMS = 4  # of a column
 CURVE_COST = 4.0  # nats that any map but the identity must gain
 FLATTEST = 1e-9  # the slope at a value that an ordinal column never had
 
@@ -36,7 +36,9 @@ class Map:
     below: tuple[float, ...] = ()
     above: tuple[float, ...] = ()
     codes: tuple[float, ...] = ()  # values that mean "no answer"
-    aside: tuple[float, ...] = ()  # a value that says nothing of the cluster, and its share of rows
+    # The ends of each atom. Its cells are missing to the Gaussians, and are a level of (14).
+    atoms: tuple[tuple[float, float], ...] = ()
+    shares: tuple[float, ...] = ()  # of the rows on each atom, and last on none
     turn: float = 0.0  # if positive, x is first wrapped to run from `cut` to `cut + turn`
     cut: float = 0.0
     # The possible values are from `least` to `most`, whole numbers of `unit` from `origin`.
@@ -48,7 +50,7 @@ class Map:
     @property
     def straight(self) -> bool:
         """Whether the pass can read the column as it is."""
-        return not (len(self.x) or self.codes or self.aside or self.turn)
+        return not (len(self.x) or self.codes or self.atoms or self.turn)
 
     @property
     def curved(self) -> bool:
@@ -57,6 +59,13 @@ class Map:
     @property
     def has_intervals(self) -> bool:
         return bool(self.step or self.below or self.above or (np.diff(self.x) == 0).any())
+
+    def atom_of(self, x: Array) -> Array:
+        """The number of each cell's atom, len(atoms) for any other value, and NaN for none."""
+        number = np.where(np.isnan(x) | np.isin(x, self.codes), np.nan, len(self.atoms))
+        for i, (low, high) in enumerate(self.atoms):
+            number[(x >= low) & (x <= high)] = i
+        return number
 
     def unwrapped(self, x: Array) -> Array:
         return self.cut + (x - self.cut) % self.turn if self.turn else x
@@ -88,11 +97,12 @@ class Map:
         return self.wrapped(x).clip(self.least, self.most)
 
 
+_NO_PILE = (np.nan,) * 3
 _NUMBERS = ("centre", "scale", "step", "turn", "cut")
 _RECORD = np.dtype(
-    [(name, np.int64) for name in ("column", "first", "last")]
+    [(name, np.int64) for name in ("column", "first", "last", "first_hole", "holes")]
     + [(name, float) for name in _NUMBERS]
-    + [("below", float, 3), ("above", float, 3), ("codes", float, MOST_CODES + 1)]
+    + [("below", float, 3), ("above", float, 3)]
 )
 
 
@@ -110,45 +120,51 @@ class Encoder:
     """Several maps, in the arrays that the compiled loop reads."""
 
     def __init__(self, maps: Sequence[Map]) -> None:
-        def padded(values: tuple[float, ...], size: int) -> tuple[float, ...]:
-            return values + (np.nan,) * (size - len(values))
-
-        ends = np.cumsum([0, *(len(m.x) for m in maps)]).tolist()
+        holes = [(*((code, code) for code in m.codes), *m.atoms) for m in maps]
+        knots = np.cumsum([0, *(len(m.x) for m in maps)]).tolist()
+        starts = np.cumsum([0, *map(len, holes)]).tolist()
         records = [
             (
-                *(m.column, first, end - 1, m.centre, m.scale, m.step, m.turn, m.cut),
+                *(m.column, knots[i], knots[i + 1] - 1, starts[i], len(holes[i])),
                 *(
-                    padded(m.below, 3),
-                    padded(m.above, 3),
-                    padded(m.codes + m.aside[:1], MOST_CODES + 1),
+                    m.centre,
+                    m.scale,
+                    m.step,
+                    m.turn,
+                    m.cut,
+                    m.below or _NO_PILE,
+                    m.above or _NO_PILE,
                 ),
             )
-            for m, first, end in zip(maps, ends, ends[1:], strict=False)
+            for i, m in enumerate(maps)
         ]
+        self.holes = np.array([ends for own in holes for ends in own], float).reshape(-1, 2)
         self.records = np.array(records, _RECORD)
         self.x = np.concatenate([np.empty(0), *(m.x for m in maps)])
         self.g = np.concatenate([np.empty(0), *(m.g for m in maps)])
 
     def fill(self, X: Array, out: Array) -> None:
         """Put the cells' means and then their variances in the first 2 D columns of `out`."""
-        _encode(frozen(X), self.records, self.x, self.g, out, np.empty((0, 0, 0)))
+        _encode(frozen(X), self.records, self.x, self.g, self.holes, out, np.empty((0, 0, 0)))
 
     def cells(self, X: Array) -> Cells:
         n, D = len(X), len(self.records)
         moments, more = np.empty((n, 2 * D)), np.empty((3, n, D))
-        _encode(frozen(X), self.records, self.x, self.g, moments, more)
+        _encode(frozen(X), self.records, self.x, self.g, self.holes, moments, more)
         return Cells(moments[:, :D], moments[:, D:], *more)
 
 
 @kernel
-def _encode(X: Array, maps: Array, x: Array, g: Array, out: Array, more: Array) -> None:
+def _encode(
+    X: Array, maps: Array, x: Array, g: Array, holes: Array, out: Array, more: Array
+) -> None:
     D = len(maps)
     for n in range(len(X)):
         for d in range(D):
             m = maps[d]
             value = X[n, m.column]
-            for c in range(MOST_CODES + 1):
-                value = np.nan if value == m.codes[c] else value
+            for c in range(m.first_hole, m.first_hole + m.holes):
+                value = np.nan if holes[c, 0] <= value <= holes[c, 1] else value
             if m.turn > 0:
                 value = m.cut + (value - m.cut) % m.turn
             left, right = value - m.step / 2, value + m.step / 2

@@ -1,6 +1,6 @@
 """Many columns: the mixture lives in a few leading directions, and the rest is shared noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -64,15 +64,15 @@ def leading_directions(Z: Array, weights: Array, most: int) -> Projection:
     return Projection(A, float(np.sqrt(variances[:q].mean())), rest)
 
 
-def by_normal_scores(columns: Array, X: Array) -> list[Map]:
-    """Maps through a few quantiles of each column. Ties take their middle rank."""
-    ordered = np.sort(X[:, columns].T, axis=1)
+def by_normal_scores(straight: list[Map], X: Array) -> list[Map]:
+    """The maps, through a few quantiles of their columns. Ties take their middle rank."""
+    ordered = np.sort(X[:, [m.column for m in straight]].T, axis=1)
     counts = (~np.isnan(ordered)).sum(1)
     ladder = np.concatenate([[0], 1 / (1 + np.exp(-np.linspace(-3.5, 3.5, QUANTILES - 2))), [1]])
     maps = []
-    for column, values, count in zip(columns.tolist(), ordered, counts, strict=True):
+    for m, values, count in zip(straight, ordered, counts, strict=True):
         x = np.unique(values[(ladder * (count - 1)).astype(int)]) if count else values[:0]
         ranks = values.searchsorted(x, "left") + values.searchsorted(x, "right")
-        knots = {"x": x, "g": ndtri(ranks / (2 * count))} if len(x) > 2 else {}
-        maps.append(Map(column, kind="skewed" if knots else "linear", **knots))
+        knots: dict = {"x": x, "g": ndtri(ranks / (2 * count))} if len(x) > 2 else {}
+        maps.append(replace(m, kind="skewed" if knots else "linear", **knots))
     return maps

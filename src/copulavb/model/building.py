@@ -1,15 +1,23 @@
 """From what a fit found to its record."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from copulavb.arrays import Array
+from copulavb.components.categories import LEAST_ALPHA
+from copulavb.components.factors import factors_of
+from copulavb.components.passes import all_logits
+from copulavb.components.posterior import Posterior
 from copulavb.data.frames import Vocabulary
 from copulavb.inference.found import Found, Parts
 from copulavb.inference.view import View
 from copulavb.labels.prior import Copula
+from copulavb.margins.categories import by_category
 from copulavb.model.moments import moments_of_components, moments_of_rows
 from copulavb.model.record import Lazy, Mixture, Model
 
@@ -19,11 +27,33 @@ def mixture_of(found: Found, predictive: bool = False) -> Mixture:
     return Mixture(found.view.margins, (terms,), np.ones(1), found.clusters)
 
 
-def _density(undivided: Mixture, divide: Callable[[], Parts | None] | None) -> Mixture:
-    parts = divide() if divide else None
-    if parts is None:
-        return undivided
-    return Mixture(parts.margins, (parts.q.predictive,), np.ones(1), parts.clusters)
+def _density(
+    mixture: Mixture, divide: Callable[[], Parts | None] | None, sample: tuple[Array, Array] | None
+) -> Mixture:
+    if parts := divide() if divide else None:
+        terms = parts.q.predictive
+        return Mixture(parts.margins, (terms,), np.ones(1), parts.clusters, parts.factors)
+    return replace(mixture, factors=factors_of(mixture.margins, *sample)[0]) if sample else mixture
+
+
+def _with_derived_levels(found: Found) -> Found:
+    """A derived category was silent wherever its source had a value, so it is tallied there now."""
+    view, q = found.view, found.q
+    if all(category.source is None for category in view.margins.categories):
+        return found
+    X, categories = view.table.X, view.margins.categories
+    r = softmax(all_logits(view.sample, q.terms), axis=1)[:, :-1] * view.table.weights[:, None]
+    tallies, alpha = q.summary.tallies.copy(), q.prior.alpha.copy()
+    for c, (category, own) in enumerate(
+        zip(categories, by_category(categories, tallies), strict=True)
+    ):
+        if category.source is not None:
+            ticks = (X[:, [category.column]] == category.values) & ~np.isnan(
+                X[:, [category.source]]
+            )
+            own[:], alpha[c] = r.T @ ticks, LEAST_ALPHA
+    summary, prior = replace(q.summary, tallies=tallies), replace(q.prior, alpha=alpha)
+    return replace(found, q=Posterior(q.family, prior, summary))
 
 
 def _ranges(view: View) -> Array:
@@ -33,15 +63,17 @@ def _ranges(view: View) -> Array:
     return np.array([np.fmin.reduce(X), small, np.fmax.reduce(X)])
 
 
-def model_of(found: Found, vocabulary: Vocabulary) -> Model:
+def model_of(found: Found, vocabulary: Vocabulary, untrimmed: Any = None) -> Model:
+    """If the fit's weights were trimmed, the shares and moments are by the `untrimmed` ones."""
+    fitted, found = found.q, _with_derived_levels(found)
     view, fit, q = found.view, found.fit, found.q
     labelling, census = mixture_of(found), view.table.census
     K = int(found.clusters.max()) + 1
     direct = view.margins.plain and q.family.df == np.inf and K == q.K and not found.blurred
-    if direct and all(vocabulary.values()) and found.covariance_type is None:
+    if direct and census.observed.all() and found.covariance_type is None and untrimmed is None:
         moments = moments_of_components(view.margins, q)
     else:
-        moments = moments_of_rows(found, labelling, list(vocabulary))
+        moments = moments_of_rows(found, labelling, list(vocabulary), untrimmed)
 
     trace = np.array(fit.trace) + view.log_jacobian
     pseudo = np.nan
@@ -49,12 +81,13 @@ def model_of(found: Found, vocabulary: Vocabulary) -> Model:
         beliefs = fit.labels.beliefs
         pseudo = trace[-1] + (beliefs.pseudo - beliefs.bound if fit.labels.bounded else 0)
     elif hasattr(q, "prior"):  # (9) is then (3) with the weights in place of their Dirichlet
-        own = q.summary.local + q.component_bound + q.summary.count @ np.log(q.weights)
+        own = q.summary.local + fitted.component_bound + q.summary.count @ np.log(q.weights)
         pseudo = own + view.log_jacobian
     unknown: Callable[[], Array] = partial(np.full, K, np.nan)
+    sample = (view.table.X, view.table.weights) if view.margins.projection else None
     return Model(
         labelling,
-        Lazy(partial(_density, mixture_of(found, predictive=True), found.parts)),
+        Lazy(partial(_density, mixture_of(found, predictive=True), found.parts, sample)),
         moments,
         view.boxes,
         q.summary,

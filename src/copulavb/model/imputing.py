@@ -12,6 +12,7 @@ from copulavb.components.passes import Terms, logits
 from copulavb.margins.categories import by_category, put_levels
 from copulavb.margins.encoding import Margins
 from copulavb.model.record import Mixture
+from copulavb.model.support import Support
 
 _NODES = ndtri((np.arange(24) + 0.5) / 24)
 _NODES /= _NODES.std()
@@ -20,8 +21,8 @@ _NODES /= _NODES.std()
 def imputations(mixture: Mixture, X: Array, possible: bool = True) -> Array:
     """(n, 2, n_features): each cell's conditional mean and standard deviation.
 
-    If `possible`, a mean becomes the nearest value that its column can have, and a category gets
-    its most probable level.
+    If `possible`, a mean becomes the nearest value that its column can have, or the atom that is
+    more probable than the rest of the column, and a category gets its most probable level.
     """
     margins = mixture.margins
     X = margins.without_codes(X)
@@ -36,18 +37,27 @@ def imputations(mixture: Mixture, X: Array, possible: bool = True) -> Array:
     for weight, terms in zip(mixture.branch_weights, mixture.branches, strict=True):
         r = weight * softmax(logits(encoded, margins.scaling, terms)[:, :-1], axis=1)
         levels += r @ np.exp(terms.log_levels)
-        for cells, share, mean, variance in _conditionals(margins, terms, X, Z, r):
+        for cells, share, mean, variance in _conditionals(mixture, terms, X, Z, r):
             mean, square = _in_units(margins, cells[1], mean, variance)
             first[cells] += share * mean
             second[cells] += share * square
 
     means, deviations = out[rows, 0], out[rows, 1]
+    on_atoms = dict(
+        zip((m.column for m in margins.with_atoms), margins.of_atoms(levels), strict=True)
+    )
     for d in np.flatnonzero(np.isnan(X[:, margins.columns]).any(0)):
         m, holes = margins.maps[d], np.isnan(X[:, margins.columns[d]])
-        origin, (value, part) = m.inverse(np.zeros(1)), m.aside or (0.0, 0.0)
-        mean = (1 - part) * first[holes, d] + part * (value - origin)
-        square = (1 - part) * second[holes, d] + part * (value - origin) ** 2
-        means[holes, m.column] = m.possible(origin + mean) if possible else origin + mean
+        origin, mean, square = m.inverse(np.zeros(1)), first[holes, d], second[holes, d]
+        nearest = m.possible(origin + mean)
+        if m.shares:
+            p = on_atoms[m.column][holes] / on_atoms[m.column][holes].sum(1, keepdims=True)
+            atoms = np.mean(m.atoms, axis=1)
+            # A mean of the atoms and the rest would fall in the gap between them.
+            nearest = np.choose(p.argmax(1), [*atoms, nearest])
+            mean = p[:, -1] * mean + p[:, :-1] @ (atoms - origin)
+            square = p[:, -1] * square + p[:, :-1] @ (atoms - origin) ** 2
+        means[holes, m.column] = nearest if possible else origin + mean
         deviations[holes, m.column] = np.sqrt(np.maximum(square - mean**2, 0))
     chances = by_category(margins.categories, levels)
     for category, p in zip(margins.categories, chances, strict=True):
@@ -62,12 +72,23 @@ def imputations(mixture: Mixture, X: Array, possible: bool = True) -> Array:
     return out
 
 
+def possible_imputations(support: Support, mixture: Mixture, X: Array) -> Array:
+    out = imputations(mixture, X)
+    support.confine(out[:, 0], np.isnan(mixture.margins.without_codes(X)))
+    return out
+
+
 def _conditionals(
-    margins: Margins, terms: Terms, X: Array, Z: Array, r: Array
+    mixture: Mixture, terms: Terms, X: Array, Z: Array, r: Array
 ) -> Iterator[tuple[tuple[Array, Array], Array, Array, Array]]:
     """Missing cells, with a component's probability, and their mean and variance in z under it."""
+    margins = mixture.margins
     if margins.projection is not None:  # the row's own scores say more than its cluster's
         cells: Any = np.nonzero(np.isnan(X[:, margins.columns]))
+        if mixture.factors:
+            mean, variance, _ = mixture.factors.completed(margins.mapped(X))
+            yield cells, r.sum(1)[cells[0]], mean[cells], variance[cells]
+            return
         scores = np.where(np.isnan(Z), r @ terms.means / r.sum(1, keepdims=True), Z)
         mean, noise = margins.projection.cells(scores)[cells], margins.projection.noise
         yield cells, r.sum(1)[cells[0]], mean, noise[cells[1]]

@@ -44,10 +44,10 @@ def intervals(model: Model, level: float) -> Intervals:
         if margins.projection is None:
             of_means[:, margins.columns] = widening[:, 1:]
 
-    if model.dependence is not None:  # (13)
-        of_weights, of_means = (model.dependence.tau * of for of in (of_weights, of_means))
+    effect = model.weighting.effect * (model.dependence.tau if model.dependence else 1)  # (13)
+    of_weights, of_means = effect * of_weights, effect * of_means
 
-    weights, a = np.ones((1, 2)), mixture.by_cluster(q.a)
+    weights, a = np.ones((1, 2)), moments.weights * q.a.sum()
     if K > 1:
         weights = betaincinv(
             (a / of_weights)[:, None], ((a.sum() - a) / of_weights)[:, None], tails

@@ -37,7 +37,7 @@ def moments_of_components(margins: Margins, q: Any) -> Moments:
     return Moments(q.weights, means, values if kind == "full" else values[0], kind, False)
 
 
-def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
+def moments_of_rows(found: Found, mixture: Mixture, text: list[int], untrimmed: Any) -> Moments:
     """One pass. Rows count by their probabilities, outliers aside, and gaps are imputed."""
     table, margins, q = found.view.table, mixture.margins, found.q
     kind, D = found.covariance_type or q.family.covariance_type, len(margins.constants)
@@ -74,8 +74,9 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
     def add(a: tuple[Array, ...], b: tuple[Array, ...]) -> Any:
         return tuple(map(np.add, a, b))
 
+    weights = table.rows.weights if untrimmed is None else untrimmed
     known = () if found.responsibilities is None else (found.responsibilities,)
-    count, first, second = replace(table.rows, beside=known).reduce(
+    count, first, second = replace(table.rows, weights=weights, beside=known).reduce(
         visit, add, mixture.cost + D * (D // 4 if whole else 5)
     )
     count = np.maximum(count, 1e-9)[:, None]
@@ -83,7 +84,8 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
     means = spread.centre + scale * shift
     for m in circles:
         means[:, m.column] = m.wrapped(means[:, m.column])
-    means[:, text] = scale[text] = np.nan
+    unmeasured = [*text, *np.flatnonzero(table.census.observed == 0)]
+    means[:, unmeasured] = scale[unmeasured] = np.nan
     constant = ~np.isnan(margins.constants)
     if whole:
         values = second / count[..., None] - shift[:, :, None] * shift[:, None]
@@ -100,4 +102,5 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int]) -> Moments:
         if kind == "spherical":
             varying = ~constant & ~np.isnan(scale)
             values = values[:, varying].mean(1) if varying.any() else np.full(len(values), np.nan)
-    return Moments(mixture.by_cluster(q.weights), means, values, kind, True)
+    shares = mixture.by_cluster(q.weights) if untrimmed is None else count[:, 0] / count.sum()
+    return Moments(shares, means, values, kind, True)

@@ -6,9 +6,11 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from copulavb.arrays import Array
+from copulavb.components.factors import Factors
 from copulavb.components.passes import logits
 from copulavb.model.record import Mixture, Model
 from copulavb.model.rectangles import interval_logits
+from copulavb.model.support import Support
 
 
 def memberships(mixture: Mixture, X: Array) -> Array:
@@ -47,10 +49,25 @@ def assignments(mixture: Mixture, X: Array) -> Array:
     return np.where(outlying, -1 - labels, labels)
 
 
+def strays(support: Support, mixture: Mixture, X: Array) -> Array:
+    """As `assignments`, where a row with an impossible value is an outlier too."""
+    X, _, impossible = support.judged(X)
+    labels = assignments(mixture, X)
+    return np.where(impossible & (labels >= 0), -1 - labels, labels)
+
+
+def scores(support: Support, mixture: Mixture, X: Array) -> Array:
+    """`log_density`, with what impossible values cost."""
+    X, log_chance, _ = support.judged(X)
+    return log_density(mixture, X) + log_chance
+
+
 def log_density(mixture: Mixture, X: Array) -> Array:
     """(n,): the log density of each row's observed cells, in the user's units."""
+    if mixture.factors:
+        return _log_density_of_many(mixture, mixture.factors, X)
     margins, encoded = mixture.margins, mixture.margins.encode(X)
-    if margins.plain or not any(m.has_intervals for m in margins.maps):
+    if margins.plain or margins.projection or not any(m.has_intervals for m in margins.maps):
         parts = [logits(encoded, margins.scaling, terms) for terms in mixture.branches]
         log_jacobian = margins.log_jacobian(X)
     else:
@@ -58,6 +75,19 @@ def log_density(mixture: Mixture, X: Array) -> Array:
         parts = [interval_logits(cells, encoded, margins.scaling, t) for t in mixture.branches]
         steps = np.log([m.step or 1.0 for m in margins.maps])
         log_jacobian = np.where(cells.high > cells.low, -steps, cells.log_jacobian).sum(1)
-        log_jacobian += margins.log_aside(X)
+        log_jacobian += margins.log_widths(X)
     weighted = [np.log(w) + part for w, part in zip(mixture.branch_weights, parts, strict=True)]
     return logsumexp(np.hstack(weighted), axis=1) + log_jacobian
+
+
+def _log_density_of_many(mixture: Mixture, factors: Factors, X: Array) -> Array:
+    """(27)."""
+    margins, projection, (terms,) = mixture.margins, mixture.margins.projection, mixture.branches
+    assert projection is not None
+    Z = margins.mapped(X)
+    completed, _, whole = factors.completed(Z)
+    completed[np.isnan(Z).all(1)] = np.nan
+    encoded = margins.encode(X, completed)
+    own = factors.log_density_along(projection.axes / projection.scale, encoded[:, : margins.D])
+    leading = logsumexp(logits(encoded, margins.scaling, terms), axis=1)
+    return leading + np.nan_to_num(whole - own) + margins.log_slopes(X)

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.components.factors import Factors
 from copulavb.components.family import Family
 from copulavb.components.likelihood import PointEstimate
 from copulavb.components.passes import Terms
@@ -15,9 +16,11 @@ from copulavb.components.posterior import Posterior, Prior
 from copulavb.components.summary import Summary
 from copulavb.data.frames import Vocabulary
 from copulavb.data.threads import serial_blas
+from copulavb.data.weighting import Weighting
 from copulavb.inference.found import Alternative
 from copulavb.labels.dependence import Dependence
 from copulavb.margins.encoding import Margins
+from copulavb.model.support import Support
 
 Value = TypeVar("Value")
 
@@ -45,11 +48,13 @@ class Mixture:
     branches: tuple[Terms, ...]  # the best first
     branch_weights: Array
     clusters: Array  # of each component
+    factors: Factors | None = None  # for the cells given the leading directions, in a density
 
     @property
     def cost(self) -> int:
         """Roughly the nanoseconds that a row takes."""
         encoding = 0 if self.margins.plain else 15 * len(self.margins.constants)
+        encoding += self.factors.axes.size // 4 if self.factors else 0
         return 3 * len(self.branches) * self.branches[0].cost + encoding
 
     def by_cluster(self, values: Array) -> Array:
@@ -98,6 +103,8 @@ class Model:
     vocabulary: Vocabulary = field(default_factory=dict)
     bound_by_k: dict[int, float] = field(default_factory=dict)
     dependence: Dependence | None = None  # after a fit with neighbours
+    support: Support = field(default_factory=Support)
+    weighting: Weighting = field(default_factory=Weighting)
 
     @property
     def family(self) -> Family:

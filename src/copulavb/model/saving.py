@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from copulavb.atomic import replacing
-from copulavb.model import format_1, format_3
+from copulavb.model import format_1, format_2, format_3
 from copulavb.model.record import Lazy, Model
 
 FORMAT, VERSION = "copulavb model", 3
@@ -65,6 +65,9 @@ def read(path: str | PathLike[str]) -> Saved:
     try:
         if version == 1:
             file = format_1.migrated(_converted(document, format_1.File))
+        elif version == 2:
+            file = _converted(document, format_2.File)
+            format_3.with_atoms(file.model)
         else:
             file = _converted(document, format_3.File)
         return _converted(msgspec.to_builtins(file, enc_hook=_encode, str_keys=True), Saved)

@@ -11,6 +11,7 @@ from copulavb.data.rows import frozen
 from copulavb.data.sample import effective
 from copulavb.data.stream import KEPT_ROWS, MOST_ROWS, Stream
 from copulavb.data.table import Table
+from copulavb.data.weighting import Weighting
 from copulavb.inference.climbing import Fit, Stopping
 from copulavb.inference.finishing import KEPT
 from copulavb.inference.found import Found
@@ -30,17 +31,30 @@ from copulavb.model.record import Model
 GROWTH = 1.5  # the fit starts afresh whenever the stream has grown by this factor
 
 
-def sample_of(table: Table) -> Stream:
+def sample_of(table: Table, weighting: Weighting) -> Stream:
     """Real rows that stand for those of a fit."""
-    total = table.census.weight
+    total = table.census.weight / weighting.effect
     return Stream(table.X, table.weights * (total / table.weights.sum()), table.whole, total)
 
 
 def stream_of(model: Model, rng: np.random.Generator) -> Stream:
     """Stand-ins for the rows of a saved fit, which the model does not keep."""
-    total = model.summary.count.sum()
+    total = model.summary.count.sum() / model.weighting.effect
     X, _ = sampling.draw_rows(model.density.value, KEPT_ROWS, rng)
     return Stream(X, np.full(KEPT_ROWS, total / KEPT_ROWS), exact=False, searched_at=total)
+
+
+def joined(
+    stream: Stream, weighting: Weighting, X: Array, weights: Array
+) -> tuple[Stream, Weighting]:
+    """With a batch, whose weights are in the user's units. The stream's are counts."""
+    weights, total = weights / weighting.unit, stream.weights.sum()
+    change = 1.0
+    if weighting.kind == "sampling":  # the effective size of all the rows so far
+        change = float((total + weights @ weights) / (total + weights.sum()))
+    stream = stream.extended(X, weights)
+    stream = replace(stream, weights=stream.weights / change)
+    return stream, Weighting(weighting.kind, weighting.unit * change)
 
 
 def refit(
@@ -50,7 +64,7 @@ def refit(
     table: Table,
     vocabulary: Vocabulary,
     stopping: Stopping,
-    find_afresh: Callable[[Table], Found],
+    fit_afresh: Callable[[Table], Model],
     rng: np.random.Generator,
 ) -> tuple[Model, Stream]:
     """The model and stream after a batch, which is the last `new_rows` rows of `stream`."""
@@ -66,7 +80,7 @@ def refit(
     )
     model = None if afresh or model is None else _carried_on(model, table, stopping)
     if model is None:
-        model = model_of(find_afresh(table), vocabulary)
+        model = fit_afresh(table)
         stream = replace(stream, searched_at=total)
     if len(stream.X) > MOST_ROWS:
         margins, X = model.labelling.margins, frozen(stream.X)
@@ -77,12 +91,10 @@ def refit(
 
 def _surprised(model: Model, table: Table, X: Array, new_rows: int) -> bool:
     """Whether the new rows have values that the margins rule out, or lie where few old ones did."""
-    margins = model.labelling.margins
-    known = [(c.column, np.append(c.values, c.codes)) for c in margins.categories]
-    known += [(m.column, np.append(m.x, m.codes)) for m in margins.maps if m.kind == "ordinal"]
-    if not np.isnan(margins.constants[table.varying]).all() or any(
-        not (np.isin(x := X[-new_rows:, d], values) | np.isnan(x)).all() for d, values in known
-    ):
+    used = np.isnan(model.labelling.margins.constants) & (model.observed > 0)
+    if not used[table.varying].all():
+        return True
+    if any(d.log_chance(X[-new_rows:, d.column]).any() for d in model.support.domains):
         return True
     density = predicting.log_density(model.labelling, frozen(X))
     low = density[-new_rows:] < np.quantile(density[:-new_rows], 0.002)
@@ -102,4 +114,4 @@ def _carried_on(model: Model, table: Table, stopping: Stopping) -> Model | None:
     moments = model.moments
     by_k = {q.K: fit.objective + view.log_jacobian}
     found = Found(view, fit, q, clusters, moments.of_rows, moments.covariance_type, by_k)
-    return model_of(found, model.vocabulary)
+    return replace(model_of(found, model.vocabulary), support=model.support)

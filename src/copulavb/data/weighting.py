@@ -1,0 +1,77 @@
+"""Whether weights are copies of rows or say whom a row stands for, and what each row then counts.
+
+The bound reads weights as counts. A survey's are scaled to its effective size (Kish 1965), so
+that nothing depends on their own scale.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from copulavb.data.census import Census
+from copulavb.data.information import HANDFUL, as_counts, tie_by_chance
+from copulavb.data.rows import Rows
+from copulavb.data.sample import distinct, draw_pool
+
+WEIGHTINGS = ("auto", "frequency", "sampling")
+FEW_COPIES = 10  # a row, on average
+EXAMINED_CELLS = 2_000_000
+# Trimmed weights leave an effective size of a third of the rows or this many, and no heavier row.
+ENOUGH, HEAVIEST = 1000, 3
+
+
+@dataclass(frozen=True)
+class Weighting:
+    kind: str | None = None  # "frequency" or "sampling", if there were weights
+    unit: float = 1.0  # the weight that counts as one row
+    effect: float = 1.0  # the effective size of the trimmed weights, over that of the whole ones
+
+
+def weighting_of(rows: Rows, census: Census, asked: str) -> Weighting:
+    if rows.weights is None or not census.rows:
+        return Weighting()
+    unit = None if asked == "sampling" else _unit_of_counts(rows, census)
+    if asked == "frequency":  # shares would be hardly any rows at all
+        return Weighting(
+            asked, 1.0 if census.weight >= census.rows else unit or census.weight / census.rows
+        )
+    if unit:
+        return Weighting("frequency", unit)
+    return Weighting("sampling", census.squares / census.weight)
+
+
+def _unit_of_counts(rows: Rows, census: Census) -> float | None:
+    """The weight of one copy, if the weights look like numbers of copies."""
+    whole, size = not (rows.weights % 1).any(), max(EXAMINED_CELLS // rows.X.shape[1], 1000)
+    if whole and census.weight == census.rows:
+        return 1.0
+    listed, weights = draw_pool(rows, census, size, np.random.default_rng(0))
+    X, weights = distinct(listed, weights)
+    if len(X) < 0.95 * (~np.isnan(listed).all(1)).sum():  # a frequency table lists no row twice
+        return None
+    if whole and (census.weight <= FEW_COPIES * census.rows or len(X) < HANDFUL):
+        return 1.0
+    if census.rows > size:  # so long a table has rows that were seen once
+        return 1.0 if whole and (rows.weights == 1).any() else None
+    counts, gaps = as_counts(weights), np.diff(X[:, 0])
+    binned = X.shape[1] > 1 or len(X) < HANDFUL or np.median(gaps) < 1.5 * gaps.min()
+    if counts is None or counts.max() == 1 or not binned or not tie_by_chance(X, counts):
+        return None
+    return float(weights.sum() / counts.sum())
+
+
+def trimmed(rows: Rows, weighting: Weighting) -> tuple[Rows, Weighting]:
+    """With the heaviest weights cut down, or else a few rows would decide the clusters' shapes."""
+    weights: Any = rows.weights
+    size, heaviest = float(weights.sum()), float(weights.max())
+    wanted, cap, total, unit = min(float((weights > 0).sum()) / 3, ENOUGH), heaviest, size, 1.0
+    while total / unit < wanted or cap > HEAVIEST * unit:
+        cap /= 1.3
+        capped = np.minimum(weights, cap)
+        total = float(capped.sum())
+        unit = float((capped**2).sum()) / total
+    if cap == heaviest:
+        return rows, weighting
+    rows = replace(rows, weights=np.minimum(weights, cap) / unit)
+    return rows, replace(weighting, effect=max(total / unit / size, 1 + 1e-9))

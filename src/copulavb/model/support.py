@@ -1,0 +1,116 @@
+"""The values that each column can have, and how improbable any other is: (26).
+
+A rank, a level or a pile at an end has a probability, which no value beyond it may share.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from copulavb.arrays import Array
+from copulavb.data.table import Table
+from copulavb.margins.columns import tallied
+from copulavb.margins.encoding import Margins
+from copulavb.margins.maps import Map
+
+STRAY = 1e-3  # a cell whose like is rarer than this makes its row an outlier
+REACH = 10  # ranges beyond its own, at which a column is cut off if leading directions hide it
+ROUNDING = 1e-6  # of a value, which single precision may change
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A column's possible values: those that are listed, and all from `least` to `most`."""
+
+    column: int
+    listed: Array
+    least: float
+    most: float
+    scale: float  # 0 for text, whose levels have no distances
+    novelty: float  # the chance that a new cell is none of them
+
+    def nearest(self, x: Array) -> Array:
+        within = x.clip(self.least, self.most) if self.least <= self.most else x + np.inf
+        if not len(self.listed):
+            return within
+        listed = self.listed[np.searchsorted((self.listed[1:] + self.listed[:-1]) / 2, x)]
+        return np.where(np.abs(listed - x) < np.abs(within - x), listed, within)
+
+    def log_chance(self, x: Array) -> Array:
+        """Of a cell that is at least as far from the possible values, or 0 if it is one."""
+        distance = np.abs(x - self.nearest(x))
+        beyond = np.log(self.novelty) - (distance / self.scale if self.scale else 0)
+        return np.where(distance > ROUNDING * np.minimum(np.abs(x), 1e3 * self.scale), beyond, 0)
+
+
+@dataclass(frozen=True)
+class Support:
+    domains: tuple[Domain, ...] = ()  # any value is possible in the other columns
+    floors: dict[int, float] = field(default_factory=dict)  # least values, where all are positive
+
+    @cached_property
+    def text(self) -> list[int]:
+        return [domain.column for domain in self.domains if not domain.scale]
+
+    def judged(self, X: Array) -> tuple[Array, Array, Array]:
+        """X with unseen levels of text as missing, the log of (26), and which rows are strays."""
+        X, total, strays = X.copy() if self.text else X, np.zeros(len(X)), np.zeros(len(X), bool)
+        for domain in self.domains:
+            x = X[:, domain.column]
+            logs = domain.log_chance(x)
+            total += np.where(logs < 0, logs, ~np.isnan(x) * np.log1p(-domain.novelty))
+            strays |= logs < np.log(STRAY)
+            if not domain.scale:
+                x[logs < 0] = np.nan
+        return X, total, strays
+
+    def confine(self, X: Array, made: Array) -> None:
+        """Move the cells that were `made`, and not given, to the nearest possible values."""
+        for column, floor in self.floors.items():
+            X[made[:, column] & (X[:, column] <= 0), column] = floor
+        for domain in self.domains:
+            rows = made[:, domain.column]
+            X[rows, domain.column] = domain.nearest(X[rows, domain.column])
+
+
+def support_of(
+    margins: Margins, table: Table, declared: Mapping[int, str], text: Collection[int]
+) -> Support:
+    """From margins that have made their guesses, whichever candidate has won."""
+    low, high, rows = table.census.low, table.census.high, table.weights.sum()
+
+    def domain(d: int, values: Array, codes: tuple, ends: tuple[float, float]) -> Domain:
+        seen, counts = tallied(table.X[:, d], table.weights)
+        # After Good and Turing, the rarer the rarest values, the likelier is a new one.
+        counts = np.maximum(counts[np.isin(seen, np.append(values, ends))], 1)
+        novelty = min((0.01 + (counts**-2).sum()) / rows, 0.5)
+        seen = seen[~np.isin(seen, codes)]
+        scale = 0.0 if d in text else float(np.ptp(values if len(values) else seen) / 4 or 1)
+        values = np.arange(low[d], high[d] + 1) if d in text else values
+        return Domain(d, np.union1d(values, codes), *ends, scale, novelty)
+
+    nowhere = np.inf, -np.inf
+    domains = [domain(c.column, c.values, c.codes, nowhere) for c in margins.categories]
+    for m in margins.maps:
+        d, others = m.column, (*m.codes, *(end for atom in m.atoms for end in atom))
+        if m.kind == "ordinal":
+            domains.append(domain(d, np.unique(m.x), others, nowhere))
+        elif margins.projection and d not in declared:
+            reach = REACH * (high[d] - low[d])
+            ends = (0 if low[d] == 0 else low[d] - reach), high[d] + reach
+            domains.append(Domain(d, np.empty(0), *ends, reach / REACH / 4, 0.01 / rows))
+        elif np.isfinite(ends := _limits(m, low[d], d in declared)).any():
+            domains.append(domain(d, np.empty(0), others, ends))
+    amounts = [d for d in margins.columns.tolist() if low[d] > 0 and declared.get(d) != "linear"]
+    return Support(tuple(domains), {d: float(low[d]) for d in amounts})
+
+
+def _limits(m: Map, low: float, declared: bool) -> tuple[float, float]:
+    """Where rows are stopped. A circle has no ends, unless it was only guessed to be one."""
+    if m.turn:
+        return (-np.inf, np.inf) if declared else (m.least - m.turn / 2, m.most + m.turn / 2)
+    at_zero = low == 0 and (0, 0) in m.atoms
+    least = min([m.least, *(a for a, b in m.atoms if a < b)])
+    return least if m.below or at_zero else -np.inf, m.most if m.above else np.inf
