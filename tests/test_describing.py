@@ -63,6 +63,37 @@ def test_sparse_constant_and_empty_columns():
     assert set(table["column"]) == {0, 1} and not table.query("column == 1")["effect"].any()
 
 
+@pytest.mark.parametrize("levels", [(0, 1), (10, 20), (-0.5, 2.5)])
+def test_two_numbers_are_described_as_a_category_is(levels):
+    cells = pd.Series(np.where(FRAME["kind"] == "a", *levels)).mask(np.arange(300) % 7 == 0)
+    frame, weights = FRAME[["noise", "spent"]].assign(item=cells), np.arange(300) % 4
+    table = describe(frame, LABELS, sample_weight=weights)
+    expected = describe(frame.astype({"item": "category"}), LABELS, sample_weight=weights)
+    pd.testing.assert_frame_equal(table, expected)
+    assert set(map(str, table["level"].dropna())) == set(map(str, levels))
+
+
+def test_sparse_items_in_several_blocks(monkeypatch):
+    monkeypatch.setattr("copulavb.model.describing._BLOCK_CELLS", 300 * 7)
+    X = 1.0 * (np.random.default_rng(1).random((300, 20)) < 0.1 + 0.3 * (LABELS == 1)[:, None])
+    X[:, 3] = FRAME["noise"]
+    own = describe(sparse.csr_array(X), LABELS).query("cluster == 1").sort_values("column")
+    assert own["statistic"].tolist() == ["share"] * 3 + ["mean"] + ["share"] * 16
+    assert np.allclose(own["value"], X[LABELS == 1].mean(axis=0))
+
+
+@pytest.mark.parametrize("far", [0, 1e6])
+def test_a_median_that_hides_the_difference_gives_way_to_the_mean(far):
+    rng = np.random.default_rng(1)
+    amounts = rng.lognormal(size=300) * (rng.random(300) < np.array([0.02, 0.4, 0.8])[LABELS])
+    amounts[0] = far  # which sets the means against the ranks
+    table = describe(amounts[:, None], LABELS)
+    assert table["statistic"].tolist() == ["mean", "mean", "median"]
+    assert table.loc[1, "value"] == pytest.approx(amounts[LABELS == 1].mean())
+    assert np.allclose(table["overall"], [amounts.mean(), amounts.mean(), 0])
+    assert ((table["value"] - table["overall"]) * table["effect"] > 0).all()
+
+
 def test_labels_of_the_wrong_length():
     with pytest.raises(ValueError, match="the frame has 300 rows"):
         describe(FRAME, LABELS[1:])

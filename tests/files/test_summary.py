@@ -61,6 +61,23 @@ def test_piles_codes_and_hours_are_told(run):
     assert "paid at 0" in page()
 
 
+@pytest.mark.parametrize("options", ["", "--categories item", "--columns a,b"])
+def test_two_valued_numbers_are_told_by_shares(run, options):
+    item = 1.0 * ((TRUTH == 0) & (np.arange(300) < 135))
+    BLOBS.assign(item=item).sample(frac=1, random_state=0).to_csv("t.csv", index=False)
+    said = run(f"fit t.csv -k 3 --out out {options}".strip()).stdout
+    assert "item = 1 in 45% (15% overall)" in said and "item = 1 in 45%" in page()
+    assert not re.search("(high|low) item", said) and "<th>&emsp;1</th>" in page()
+
+
+def test_amounts_that_are_mostly_zero_are_told_by_their_mean(run):
+    paid = ((TRUTH == 0) & (np.arange(300) < 120)) * np.random.default_rng(0).lognormal(3, 1, 300)
+    BLOBS.assign(paid=paid).to_csv("t.csv", index=False)
+    said = run("fit t.csv -k 3").stdout
+    assert "high paid (mean " in said and "median 0)" not in said
+    assert not re.search(r"\de-\d", run("fit t.csv -k 3 --method vb").stdout)
+
+
 def test_rows_are_named_unless_the_column_is_ignored(run, small_blocks):
     table = pd.concat([BLOBS] * 3, ignore_index=True).assign(who=[f"<b>{i}" for i in range(900)])
     table.loc[700, ["a", "b"]] = np.nan

@@ -34,22 +34,24 @@ def describe(frame: Any, labels: Any, *, sample_weight: Any = None) -> pd.DataFr
     -------
     data frame
         A row for each `cluster` and `column`, with each cluster's largest effects first.
-        `statistic` is "mean", "median" for a skewed column, or "share" for the `level` of a
-        category that is most typical of the cluster. `value` is that statistic in the cluster, and
-        `overall` in all rows. `effect` compares the cluster with the other rows: Cohen's d for a
-        mean, the same on normal scores for a median, and Cohen's h for a share. About 0.2 is small
-        and 0.8 is large.
+        `statistic` is "mean", "median" for a skewed column, or "share" for a category or a column
+        with just two numbers. The share is of the `level` that is most typical of the cluster.
+        Where a median would hide the difference, as in counts that are mostly 0, the mean is given.
+        `value` is the statistic in the cluster, and `overall` in all rows. `effect` compares the
+        cluster with the other rows: Cohen's h for a share, and otherwise Cohen's d. For a skewed
+        column d is of normal scores, unless those contradict the mean that is given. About 0.2 is
+        small and 0.8 is large.
 
     Examples
     --------
     >>> from copulavb import describe
-    >>> frame = pd.DataFrame({"kg": [3, 4, 3, 4], "cm": [10, 11, 20, 21]})
-    >>> describe(frame, [0, 0, 1, 1])[["cluster", "column", "value"]]
-       cluster column  value
-    0        0     cm   10.5
-    1        0     kg    3.5
-    2        1     cm   20.5
-    3        1     kg    3.5
+    >>> frame = pd.DataFrame({"dose": [10, 10, 10, 20], "cm": [10, 11, 20, 21]})
+    >>> describe(frame, [0, 0, 1, 1])[["cluster", "column", "level", "statistic", "value"]]
+       cluster column level statistic  value
+    0        0     cm   NaN      mean   10.5
+    1        0   dose    10     share    1.0
+    2        1     cm   NaN      mean   20.5
+    3        1   dose    20     share    0.5
     """
     frame = frame.to_pandas() if hasattr(frame, "to_pandas") else frame
     if sparse.issparse(frame):
@@ -76,7 +78,14 @@ def describe(frame: Any, labels: Any, *, sample_weight: Any = None) -> pd.DataFr
     size = max(_BLOCK_CELLS // N, 1)
     for block in (numeric[i : i + size] for i in range(0, len(numeric), size)):
         X = _numbers(frame.iloc[:, block]) if dense else frame[:, block].toarray().astype(float)
-        parts.append(_of_numbers(X[rows], members).assign(column=np.tile(block, K)))
+        X = X[rows]
+        X[np.isinf(X)] = np.nan
+        low, high = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
+        two = (low < high) & ~((low < X) & (high > X)).any(axis=0)
+        for which, summarise in ((two, _of_two_numbers), (~two, _of_numbers)):
+            if which.any():
+                part = summarise(X if which.all() else X[:, which], members)
+                parts.append(part.assign(column=np.tile(block[which], K)))
     for d in np.flatnonzero([kind == "category" for kind in kinds]):
         cells, levels = pd.factorize(frame.iloc[rows, d])
         if 0 < len(levels) <= most_levels(len(rows)):
@@ -111,25 +120,32 @@ def _numbers(frame: pd.DataFrame) -> Array:
 @np.errstate(all="ignore")  # a cluster may have no value in a column, and then gets NaN
 def _of_numbers(X: Array, members: sparse.csr_array) -> pd.DataFrame:
     """`members` is (K, n), with each row's weight in its cluster."""
-    X, weights = np.where(np.isfinite(X), X, np.nan), members.sum(axis=0)
+    weights = members.sum(axis=0)
     value, overall, effect, residuals = _cohens_d(X, members)
+    (K, D), by_median = value.shape, np.zeros(value.shape, bool)
+    overall = np.tile(overall, (K, 1))
     count = weights @ ~np.isnan(X)
     third, fourth = (weights @ residuals**power / count for power in (3, 4))
     skewed = (abs(third) > 1) | (fourth > 9)  # within the clusters, or with far outliers
     if skewed.any():
         Y = X[:, skewed]
         ranks = stats.rankdata(Y, axis=0, nan_policy="omit")
-        effect[:, skewed] = _cohens_d(ndtri(ranks / (1 + (ranks > 0).sum(axis=0))), members)[2]
-        overall[skewed] = _medians(Y, weights)
+        ranked = _cohens_d(ndtri(ranks / (1 + (ranks > 0).sum(axis=0))), members)[2]
+        medians, middle = np.full(ranked.shape, np.nan), _medians(Y, weights)
         for k, rows in enumerate(np.split(members.indices, members.indptr[1:-1])):
-            value[k, skewed] = _medians(Y[rows], weights[rows]) if len(rows) else np.nan
-    K, D = value.shape
+            medians[k] = _medians(Y[rows], weights[rows]) if len(rows) else np.nan
+        # The statistic must lie on the side that the effect says, and a tied median does not.
+        by_median[:, skewed] = shows = np.sign(medians - middle) == np.sign(ranked)
+        value[:, skewed] = np.where(shows, medians, value[:, skewed])
+        overall[:, skewed] = np.where(shows, middle, overall[:, skewed])
+        plain = effect[:, skewed]
+        effect[:, skewed] = np.where(shows | (plain * ranked > 0), ranked, plain)
     return pd.DataFrame(
         {
             "cluster": np.arange(K).repeat(D),
-            "statistic": np.tile(np.where(skewed, "median", "mean"), K),
+            "statistic": np.where(by_median, "median", "mean").ravel(),
             "value": value.ravel(),
-            "overall": np.tile(overall, K),
+            "overall": overall.ravel(),
             "effect": effect.ravel(),
         }
     )
@@ -160,21 +176,37 @@ def _medians(X: Array, weights: Array) -> Array:
     return X[[low, high], np.arange(X.shape[1])].mean(axis=0)
 
 
-@np.errstate(all="ignore")
+def _of_two_numbers(X: Array, members: sparse.csr_array) -> pd.DataFrame:
+    ends = np.stack([np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)], axis=-1)
+    counts = np.stack([members @ (end == X) for end in ends.T], axis=-1)
+    levels, whole = ends.astype(object), (ends % 1 == 0) & (abs(ends) < 2**53)
+    levels[whole] = ends[whole].astype(np.int64)  # 1, not 1.0
+    return _of_shares(counts, levels)
+
+
 def _of_levels(cells: Array, levels: pd.Index, members: sparse.csr_array) -> pd.DataFrame:
     rows = np.flatnonzero(cells >= 0)
     ticks = sparse.csr_array((np.ones(len(rows)), (rows, cells[rows])), (len(cells), len(levels)))
-    counts = (members @ ticks).toarray()
-    own, others = (c / c.sum(axis=1, keepdims=True) for c in (counts, counts.sum(axis=0) - counts))
+    return _of_shares((members @ ticks).toarray()[:, None], levels.to_numpy()[None])
+
+
+@np.errstate(all="ignore")
+def _of_shares(counts: Array, levels: Array) -> pd.DataFrame:
+    """`counts` is (K, D, L), for the `levels` (D, L) of D columns."""
+    total = counts.sum(axis=0)
+    own, others, overall = (
+        c / c.sum(axis=-1, keepdims=True) for c in (counts, total - counts, total)
+    )
     effect = np.nan_to_num(2 * (np.arcsin(np.sqrt(own)) - np.arcsin(np.sqrt(others))))
-    k, best = np.arange(len(own)), (effect + 1e-9 * np.nan_to_num(own)).argmax(axis=1)
+    best = (effect + 1e-9 * np.nan_to_num(own)).argmax(axis=-1).ravel()
+    k, d = np.indices(counts.shape[:2]).reshape(2, -1)
     return pd.DataFrame(
         {
             "cluster": k,
-            "level": pd.Series(levels[best], dtype=object),
+            "level": pd.Series(levels[d, best], dtype=object),
             "statistic": "share",
-            "value": own[k, best],
-            "overall": (counts.sum(axis=0) / counts.sum())[best],
-            "effect": effect[k, best],
+            "value": own[k, d, best],
+            "overall": overall[d, best],
+            "effect": effect[k, d, best],
         }
     )

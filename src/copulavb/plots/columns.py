@@ -77,6 +77,8 @@ def draw_column(
     weights = (np.ones(len(values)) if weights is None else weights)[seen]
     values, labels = values[seen], labels[seen]
     scale_axis(ax, "x", model, j, values)
+    if len(distinct := np.unique(values)) == 2 and j not in model.model_.vocabulary:
+        ax.set_xticks(distinct, [f"{value:.7g}" for value in distinct])  # nothing lies between
     edges, titles = _edges(ax, values), geometry.cluster_titles(model)
     K, (drawn, drawn_labels) = len(titles), fitted or fitted_rows(model)
     bins = [np.arange(K + 1), edges]

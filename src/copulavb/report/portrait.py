@@ -44,7 +44,7 @@ def portray(
     for name, m in maps.items():
         if m.codes:
             X[name] = X[name].mask(X[name].isin(m.codes))
-    circles = {name: m for name, m in maps.items() if m.turn}
+    circles = {name: m for name, m in maps.items() if m.turn and X[name].nunique() != 2}
     frame = pd.concat([X, aside], axis=1)
     for name, m in circles.items():  # the mean of 23 and 1 o'clock is midnight
         frame[name] = m.unwrapped(frame[name])
@@ -52,7 +52,11 @@ def portray(
     # The table of means is shown too, and must not differ from these in a last digit.
     columns = X.columns.get_indexer(traits["column"])
     means = (columns >= 0) & (traits["statistic"] == "mean") & ~traits["column"].isin(circles)
-    traits.loc[means, "value"] = model.means_[traits["cluster"][means].astype(int), columns[means]]
+    fitted = traits["value"].copy()
+    fitted[means] = model.means_[traits["cluster"][means].astype(int), columns[means]]
+    # But they leave out outliers and offsets, which may be all that makes a column high or low.
+    agrees = (fitted - traits["overall"]) * traits["effect"] > 0
+    traits["value"] = fitted.where(agrees, traits["value"])
     for name, m in circles.items():
         own = traits["column"] == name
         traits.loc[own, "value"] = m.wrapped(traits.loc[own, "value"])

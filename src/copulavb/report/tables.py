@@ -45,16 +45,18 @@ def clusters(model: Any, digest: Digest, portrait: Portrait, shown: Array) -> li
 def shares(portrait: Portrait, K: int) -> tuple[list[tuple[str, bool, pd.DataFrame]], int]:
     """Return each category's name, whether it was clustered, and its shares (levels, K).
 
-    Also the number of categories for which there is no room.
+    A column with just two numbers counts as one. Also the number for which there is no room.
     """
-    frame, room = portrait.frame.select_dtypes("category"), _MOST_SHARES
+    frame, traits, room = portrait.frame, portrait.traits, _MOST_SHARES
+    by_share = frame.columns.isin(traits["column"][traits["statistic"] == "share"])
+    frame = frame.loc[:, by_share | (frame.dtypes == "category")]
     tables: list[tuple[str, bool, pd.DataFrame]] = []
     clustered = frame.columns.isin(portrait.X.columns)
     for name in [*frame.columns[~clustered], *portrait.telling(40, frame.columns[clustered])]:
-        cells = frame[name].cat
+        cells = frame[name].astype("category").cat
         counts = np.zeros((len(cells.categories) + 1, K))  # the last row takes the empty cells
         np.add.at(counts, (cells.codes, portrait.labels), portrait.weights)
-        table = pd.DataFrame(counts[:-1], cells.categories)
+        table = pd.DataFrame(counts[:-1], cells.categories.map(words.level_name))
         common = table.sum(axis=1).rank(method="first", ascending=False) <= 60
         if (room := room - K * common.sum()) < 0 and tables:
             break

@@ -1,5 +1,6 @@
 """A fit in plain words, for the summary and the report alike."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ CLEAR, LIKELY = 0.8, 0.5  # probabilities of the number of clusters
 _CLOSE = 1 / 3  # of the chosen number's probability, from which another is named
 _TELLING = 0.5  # a medium effect
 _WIDE_PILE = 0.15  # standard deviations, or about a twentieth of the rows; less is not worth a line
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?(e[+-]\d+)?")
 _KINDS = {
     "linear": "Taken as they are",
     "skewed": "Taken as skewed, and straightened before clustering",
@@ -92,14 +94,29 @@ def sentences(model: Any, portrait: Portrait) -> list[str]:
     return lines
 
 
+def level_name(level: Any) -> str:
+    """Spell a level, with a number as people write it: 1 for 1.0, and 0.1 even from a float32."""
+    if isinstance(level, float):
+        level = f"{level:.7g}" if level % 1 else f"{level:.15g}"
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", str(level))
+
+
+def _percent(share: float) -> str:
+    """100% means all, and 0% none."""
+    return "under 1%" if 0 < share < 0.005 else f"{share if share == 1 else min(share, 0.99):.0%}"
+
+
 def _phrase(trait: Any) -> str:
     name = printable(trait.column, 40)
     if trait.statistic == "share":
-        share = trait.value if trait.value == 1 else min(trait.value, 0.99)  # 100% means all
-        usual = f", {trait.overall:.0%} overall" if share < 0.5 else ""
-        return f"{share:.0%} {printable(str(trait.level), 40)} ({name}{usual})"
-    size = min(abs(trait.value - trait.overall) * 3, abs(trait.value)) or abs(trait.overall) or 1
-    value = rounded([trait.value], size)[0]
+        share = _percent(trait.value)
+        level, overall = level_name(trait.level), f"{_percent(trait.overall)} overall"
+        if _NUMBER.fullmatch(level):  # "45% 1" would read as two numbers in a row
+            return f"{name} = {level} in {share} ({overall})"
+        return f"{share} {printable(level, 40)} ({name}{f', {overall}' * (trait.value < 0.5)})"
+    gap = abs(trait.value - trait.overall)
+    number = trait.value if abs(trait.value) > 1e-9 * gap else 0  # zeros, but for rounding
+    value = rounded([number], min(gap * 3, abs(number)) or abs(trait.overall) or 1)[0]
     value = value.rstrip("0").removesuffix(".") if "." in value and "e" not in value else value
     if trait.statistic == "direction":
         return f"{name} around {value}"
