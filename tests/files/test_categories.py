@@ -90,10 +90,10 @@ def test_the_reading_of_na_is_told(read):
         ("--categories nope", 1, "no column 'nope', which --categories names"),
         ("--margins nope=skewed", 1, "no column 'nope', which --margins names"),
         ("--margins site=skewed", 1, "'site' is text"),
-        ("--margins a=skewed --ignore a", 1, "'a', which is left out"),
+        ("--margins a=skewed --columns site", 1, "'a', which is left out"),
         ("--margins a=curved", 2, "Give linear"),
-        ("--categories site --method em -k 2", 1, "--categories needs --method cvb"),
-        ("--selection bound --method vb -k 2", 1, "--selection needs --method cvb"),
+        ("--categories site --method em -k 2", 1, "--categories cannot go with --method em"),
+        ("--selection bound --method vb -k 2", 1, "--selection cannot go with --method vb"),
     ],
 )
 def test_refusals(run, options, status, message):

@@ -85,7 +85,7 @@ def test_compare_scores_only_rows_with_a_known_class(run, table):
         ("--truth kind --columns a,kind", "no method may see"),
         ("--truth kind --coords kind", "no method may see"),
         ("--groups kind", "--groups needs"),
-        ("--coords a --edges table.csv", "only one of"),
+        ("--coords a --edges table.csv", "--coords cannot go with --edges"),
         ("--out table.csv", "needs a folder"),
     ],
 )

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from copulavb.cli import terminal
+from copulavb.cli.options import Checked
 from copulavb.io import PICTURES
 
 _MARGINS = ("linear", "skewed", "ordinal", "circular", "categorical")
@@ -170,7 +171,7 @@ DateFormat = Annotated[
 ]
 
 
-@app.command()
+@app.command(cls=Checked)
 def fit(
     table: TablePath,
     k: Clusters = None,
@@ -249,38 +250,8 @@ def fit(
         is_picture = table.suffix.lower() in PICTURES and method == Method.cvb
         if is_picture and not (coords or edges or neighbors):
             coords = "x,y"
-        linking = {"--coords": coords, "--edges": edges, "--neighbors": neighbors}
-        tuning = {
-            "--n-neighbors": n_neighbors,
-            "--copula": copula,
-            "--rank": rank,
-            "--dependence": dependence,
-        }
-        _check_neighbours(_given(linking), _given(tuning), method)
-        whole = {"--edges": edges, "--neighbors": neighbors, "--known": known}
-        whole["--copula field"] = copula if copula == "field" else None
-        if scheduler and (given := _given(whole)):
-            raise ValueError(
-                f"{min(given)} needs all rows on one machine. Leave out either it or --scheduler."
-            )
-        if probabilities and not out:
-            raise ValueError("--probabilities needs --out, where they are written.")
-        cvb_only = {
-            "--categories": categories,
-            "--margins": margins,
-            "--selection": selection,
-            "--known": known,
-            "--groups": groups,
-            "--no-adjust": no_adjust or None,
-        }
-        if method != Method.cvb and (given := _given(cvb_only)):
-            raise ValueError(f"{min(given)} needs --method cvb; {method} takes plain numbers only.")
-        if k and max_clusters:
-            raise ValueError("Give only one of -k and --max-clusters.")
-        if rank and copula != Copula.field:
-            raise ValueError("--rank needs --copula field.")
-        if method != Method.cvb and k is None:
-            raise ValueError(f"--method {method} needs -k; only cvb finds the number of clusters.")
+        if method != Method.cvb:  # which meets these wishes anyway, and has no such parameters
+            no_adjust, dependence, margins = False, None, None
 
         from copulavb.cli.fit import Job, run
         from copulavb.cli.inputs import Roles
@@ -314,28 +285,11 @@ def fit(
             margins,
             known,
         )
-        given = _given(parameters)
+        given = {name: value for name, value in parameters.items() if value is not None}
         run(
             Job(table, reading, roles, method, given, scheduler, out, format, probabilities),
             warnings,
         )
-
-
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _check_neighbours(linking: dict[str, Any], tuning: dict[str, Any], method: Method) -> None:
-    """Refuse options that contradict each other, before any work is done."""
-    if not linking:
-        if tuning:
-            raise ValueError(f"{min(tuning)} needs --coords, --edges or --neighbors features.")
-        return
-    first, *others = linking
-    if others:
-        raise ValueError(f"Give only one of {' and '.join(linking)}.")
-    if method != Method.cvb:
-        raise ValueError(f"{first} needs --method cvb; {method} treats rows as independent.")
 
 
 def _model_file(model: Path) -> Path:
@@ -347,7 +301,7 @@ def _file_or_none(out: Path | None) -> Path | None:
     return None if str(out) in ("-", "/dev/stdout") else out
 
 
-@app.command()
+@app.command(cls=Checked)
 def predict(
     model: Saved,
     table: TablePath,
@@ -369,9 +323,6 @@ def predict(
 ) -> None:
     """Assign new rows to the clusters of a saved model."""
     with terminal.plain_messages():
-        if independent and (coords or edges or groups):
-            raise ValueError("--independent contradicts --coords, --edges and --groups.")
-
         from copulavb.cli.inputs import Roles
         from copulavb.cli.predict import run
         from copulavb.io.source import ReadOptions
@@ -389,7 +340,7 @@ def predict(
         )
 
 
-@app.command()
+@app.command(cls=Checked)
 def impute(
     model: Saved,
     table: TablePath,
@@ -411,7 +362,7 @@ def impute(
         run(_model_file(model), table, reading, columns, _file_or_none(out))
 
 
-@app.command()
+@app.command(cls=Checked)
 def sample(
     model: Saved,
     n: Annotated[int, typer.Option("-n", "--rows", min=1, metavar="N", help="How many rows.")],
@@ -429,7 +380,7 @@ def sample(
         run(_model_file(model), n, given or [], seed, _file_or_none(out))
 
 
-@app.command()
+@app.command(cls=Checked)
 def compare(
     table: TablePath,
     k: Clusters = None,
@@ -458,11 +409,6 @@ def compare(
 ) -> None:
     """Run k-means, EM, VB and CVB side by side on a table."""
     with terminal.plain_messages():
-        if coords and edges:
-            raise ValueError("Give only one of --coords and --edges.")
-        if groups and not (coords or edges):
-            raise ValueError("--groups needs --coords or --edges.")
-
         from copulavb.cli.compare import Job, run
         from copulavb.cli.inputs import Roles
         from copulavb.io.source import ReadOptions
@@ -472,7 +418,7 @@ def compare(
         run(Job(table, reading, roles, truth, k, runs, seed, out))
 
 
-@app.command()
+@app.command(cls=Checked)
 def reproduce(
     experiment: Annotated[
         Experiment,

@@ -49,6 +49,7 @@ def run(job: Job, warnings: list[str]) -> None:
         with progress():
             table = stack.enter_context(open_with_notes(job.table, job.reading))
             inputs = gather(table, job.roles, numbers_only=job.method != "cvb")
+        _check_known(job, inputs)
         reading = describe(inputs)
         for line in reading:
             say(line)
@@ -81,6 +82,16 @@ def _check_outputs(job: Job) -> None:
         return
     refuse_overwriting(job.outputs, [job.table, job.roles.edges])
     check_folder(job.out)
+
+
+def _check_known(job: Job, inputs: Inputs) -> None:
+    labels = inputs.keywords["known"].nunique() if "known" in inputs.keywords else 0
+    for option, parameter in (("-k", "n_components"), ("--max-clusters", "max_components")):
+        if (most := job.parameters.get(parameter, labels)) < labels:
+            raise ValueError(
+                f"{option} {most} cannot go with --known, whose {labels} labels each become a "
+                f"cluster. Raise {option}, or leave it out."
+            )
 
 
 def _fit(job: Job, inputs: Inputs) -> Assigner:

@@ -68,6 +68,15 @@ def gather(
     taken |= {reason: list(columns) for reason, columns in (others or {}).items()}
     margins = named_margins(table, roles.margins)
     categories = named_columns(table, roles.categories, "--categories")
+    asked, ignored = (
+        named_columns(table, value, option)
+        for value, option in ((roles.columns, "--columns"), (roles.ignore, "--ignore"))
+    )
+    _refuse_shared("--columns", asked, "--ignore", ignored)
+    _refuse_shared("--categories", categories, "--ignore", ignored)
+    _refuse_shared("--margins", [column for column, _ in margins], "--ignore", ignored)
+    numeric = [column for column, kind in margins if kind != "categorical"]
+    _refuse_shared("--categories", categories, "--margins", numeric)
     categories += [column for column, kind in margins if kind == "categorical"]
     choice = choose_columns(
         table, roles.columns, roles.ignore, taken, None if numbers_only else categories
@@ -87,6 +96,14 @@ def gather(
     if known:
         inputs.keywords["known"] = _read_known(table, known[0], choice)
     return inputs
+
+
+def _refuse_shared(option: str, columns: list[Column], other: str, others: list[Column]) -> None:
+    if shared := sorted({c.name for c in columns} & {c.name for c in others}):
+        raise ValueError(
+            f"{option} and {other} contradict each other on {listed(map(quoted, shared))}. "
+            "Name a column in only one of them."
+        )
 
 
 def _read_known(table: TableFile, column: Column, choice: Choice) -> pd.Series:

@@ -16,6 +16,7 @@ from copulavb.io.columns import find_columns, named_columns
 from copulavb.io.scan import Column
 from copulavb.io.source import ReadOptions
 from copulavb.io.table import TableFile
+from copulavb.labels.dependence import Dependence
 from copulavb.report.words import doubts
 from copulavb.wording import listed, quoted
 
@@ -31,6 +32,7 @@ def run(
 ) -> None:
     check_output(out, [saved, path, roles.edges])
     model = copulavb.load(saved)
+    _check_options(model, roles, independent)
     with ExitStack() as stack, progress(live=out is not None):
         table = stack.enter_context(open_with_notes(path, reading))
         coords, groups = ([], []) if independent else _neighbour_columns(model, table, roles)
@@ -55,17 +57,38 @@ def run(
         say(f"Wrote {out}")
 
 
+def _check_options(model: Any, roles: Roles, independent: bool) -> None:
+    """Refuse the options that this model would make no use of."""
+    fitted, kept = model.metadata_ or {}, model.model_.dependence or Dependence()
+    placed = bool(fitted.get("coords") or kept.n_positions)
+    linked = placed or bool(fitted.get("edges")) or (kept.rho > 0 and not kept.in_features)
+    by_graph = linked and kept.field is None
+    grouped = bool(fitted.get("groups") or kept.group_names)
+    dated = fitted.get("coords") and fitted.get("dated", True) and not roles.edges
+    for option, given, usable, how in (
+        ("--coords", roles.coords, linked, "without --coords or --edges"),
+        ("--edges", roles.edges, linked, "without --coords or --edges"),
+        ("--edges", roles.edges, by_graph, "with --copula field"),
+        ("--groups", roles.groups, grouped or by_graph, "without --groups"),
+        ("--independent", independent, not kept.in_features, "with --neighbors features"),
+    ):
+        if given and not usable:
+            raise ValueError(
+                f"{option} cannot apply to a model that was fitted {how}. "
+                f"Leave out {option}, or fit again."
+            )
+    if roles.date_format and not (roles.coords or dated):
+        raise ValueError(
+            "--date-format needs dates in --coords, here or from the fit. "
+            "Give that too, or leave out --date-format."
+        )
+
+
 def _neighbour_columns(
     model: Any, table: TableFile, roles: Roles
 ) -> tuple[list[Column], list[Column]]:
     """Return the columns of positions and of groups: those named now, or else in the fit."""
     fitted = model.metadata_ or {}
-    if (roles.coords or roles.edges or roles.groups) and not isinstance(
-        model, copulavb.CopulaMixture
-    ):
-        raise ValueError(
-            "This model treats rows as independent; it takes no --coords, --edges or --groups."
-        )
     coords = named_columns(table, roles.coords, "--coords")
     groups = one_column(table, roles.groups, "--groups")
     try:

@@ -55,6 +55,8 @@ def named_columns(table: TableFile, value: str | None, option: str) -> list[Colu
         length = next((n for n in lengths if name_key(",".join(parts[:n])) in keys), 1)
         names.append(",".join(parts[:length]))
         del parts[:length]
+    if names and not any(map(str.strip, names)):
+        raise ValueError(f"{option} names no column. Name one, or leave out {option}.")
     return find_columns(table, [name for name in names if name.strip()], option)
 
 

@@ -27,6 +27,8 @@ def read_coords(table: TableFile, columns: Sequence[Column], date_format: str | 
     """Return positions, (rows, columns). Dates become seconds since 1970 in UTC."""
     if not holds_dates(columns, date_format):
         return np.array(_complete(table, columns, "position"))
+    if len(columns) > 1 and date_format:
+        raise ValueError("--date-format needs one column in --coords. Name one, or leave it out.")
     if len(columns) > 1:
         raise ValueError("Dates or text in --coords must be a single column, with no distances.")
     cells = table.text(columns[0])

@@ -18,7 +18,7 @@ from scipy import sparse
 from copulavb.arrays import Array
 from copulavb.io import PICTURES, typed
 from copulavb.io.annotated import read_h5ad
-from copulavb.io.cells import tidy
+from copulavb.io.cells import any_number, tidy
 from copulavb.io.fcs import read_fcs
 from copulavb.io.footer import find_footer
 from copulavb.io.scan import Column, scan_block
@@ -28,6 +28,16 @@ from copulavb.progress import report
 from copulavb.wording import counted, listed, quoted
 
 _UNREAD = (".xls", ".ods", ".mat", ".rds", ".sav", ".dta", ".zip", ".feather", ".arrow")
+_WORKBOOKS, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+_TYPED = (*_PARQUET, ".npy", ".h5ad", ".fcs", *PICTURES)
+# What each option is for, and the endings that it cannot apply to. "" stands for text.
+_APPLIES = {
+    "encoding": ("text files", (*_WORKBOOKS, *_TYPED)),
+    "separator": ("text files", (*_WORKBOOKS, *_TYPED)),
+    "header": ("text files and workbooks", _TYPED),
+    "decimal": ("files that can hold text", (".fcs", *PICTURES)),
+    "sheet": (".xlsx and .h5ad files", ("", *_PARQUET, ".npy", ".fcs", *PICTURES)),
+}
 _TOTAL = re.compile(r"(?i)\b(sub)?total\b")
 
 
@@ -67,11 +77,23 @@ class TableFile(NamedTuple):
 @contextmanager
 def open_table(path: Path, options: ReadOptions) -> Iterator[TableFile]:
     """Read the table at `path`, or on standard input if that is "-"."""
+    _check_options(path, options)
     with tempfile.TemporaryDirectory(prefix="copulavb-", ignore_cleanup_errors=True) as folder:
         with _naming_a_full_disk():
             path = _rereadable(path, Path(folder))
             table = _scan(path, _open_source(path, options, Path(folder)), options)
         yield table
+
+
+def _check_options(path: Path, options: ReadOptions) -> None:
+    suffix = ".parquet" if path.is_dir() else path.suffix.lower()
+    suffix = suffix if suffix in (*_WORKBOOKS, *_TYPED, *_UNREAD) else ""
+    for name, (files, others) in _APPLIES.items():
+        if getattr(options, name) is not None and suffix in others:
+            option = "--sheet (or --use-rep)" if name == "sheet" else f"--{name}"
+            raise ValueError(
+                f"{option} applies only to {files}, not to {suffix or 'text'} files. Leave it out."
+            )
 
 
 @contextmanager
@@ -110,14 +132,12 @@ def _rereadable(path: Path, scratch: Path) -> Path:
 
 def _open_source(path: Path, options: ReadOptions, scratch: Path) -> Source:
     suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in _WORKBOOKS:
         from copulavb.io.workbook import read_workbook  # openpyxl is slow to import
 
         return read_workbook(path, options, scratch)
     if suffix == ".h5ad":
         return read_h5ad(path, options.sheet)
-    if options.sheet:
-        raise ValueError("--sheet and --use-rep apply only to .xlsx and .h5ad files.")
     if suffix == ".fcs":
         return read_fcs(path)
     if suffix in PICTURES:
@@ -126,7 +146,7 @@ def _open_source(path: Path, options: ReadOptions, scratch: Path) -> Source:
         return read_picture(path)
     if suffix in _UNREAD:
         raise ValueError(f"{suffix} files are not read. Save it as CSV, .xlsx or Parquet.")
-    if suffix in (".parquet", ".pq") or path.is_dir():
+    if suffix in _PARQUET or path.is_dir():
         return typed.read_parquet(path)
     return typed.read_npy(path) if suffix == ".npy" else read_text(path, options)
 
@@ -138,6 +158,13 @@ def _scan(
     if (width := len(source.header)) > MAX_COLUMNS:
         problem = f"The table has {width:,} columns and the limit is {MAX_COLUMNS:,}."
         raise ValueError(f"{problem} Each row should be one observation.")
+    for word in options.missing or ():
+        code = any_number(tidy(word))
+        if source.sparse and code is not None and (code == 0 or code in source.sparse[1].data):
+            raise ValueError(
+                f"--missing {word} cannot apply to a sparse matrix, which has no empty cells. "
+                "Leave it out, or give --use-rep a dense matrix."
+            )
     columns, modified = _columns(source), path.stat().st_mtime_ns
     last, starts, short = deque[Block](maxlen=2), list[int](), list[int]()
 

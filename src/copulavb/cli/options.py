@@ -1,0 +1,105 @@
+"""Which options go together. One that cannot apply is an error, and is never ignored."""
+
+from collections import Counter
+from typing import Any
+
+from typer.core import TyperCommand
+
+from copulavb.cli import terminal
+from copulavb.io import PICTURES
+
+# A rule names an option, or an option with one value. "--dependence" is any but 0, and "--margins"
+# any but linear: those two ask only that something be left undone, as --no-adjust does.
+_UNDOING = ("--dependence 0", "--margins linear")
+_LINKS = ("--coords", "--edges", "--neighbors")
+_TUNING = ("--n-neighbors", "--copula", "--rank", "--dependence")
+_PLAIN = ("--method vb", "--method em")
+_PIXELS = "a picture"  # whose positions `fit` takes as --coords
+Names = tuple[str, ...]
+
+# None of the first goes with any of the second, and why not.
+_EXCLUDES: list[tuple[Names, Names, str]] = [
+    (("--coords",), ("--edges", "--neighbors"), "each says which rows are neighbours"),
+    (("--edges",), ("--neighbors",), "each says which rows are neighbours"),
+    (("-k",), ("--max-clusters",), "the limit is for a number that is not given"),
+    ((*_LINKS, *_TUNING, "--groups"), _PLAIN, "only cvb relates rows to each other"),
+    (("--categories", "--margins"), _PLAIN, "only cvb takes more than plain numbers"),
+    (("--known",), _PLAIN, "only cvb takes labels"),
+    (("--selection",), _PLAIN, "only cvb chooses among clusterings"),
+    (("--n-neighbors",), ("--edges",), "the file lists each row's neighbours"),
+    (("--copula field",), ("--edges",), "a field needs positions"),
+    (("--known",), ("--neighbors",), "known labels cannot guide the search for curved clusters"),
+    (
+        ("--neighbors", "--copula", "--rank"),
+        ("--dependence 0",),
+        "at 0, neighbours do not inform each other",
+    ),
+    (
+        ("--neighbors", "--copula", "--rank", "--dependence"),
+        ("-k 1", "--max-clusters 1"),
+        "in one cluster, neighbours have no labels to inform",
+    ),
+    (
+        ("--edges", "--neighbors", "--known", "--copula field"),
+        ("--scheduler",),
+        "it needs all rows on one machine",
+    ),
+    (
+        ("--coords", "--edges", "--edges-from", "--groups", "--date-format"),
+        ("--independent",),
+        "that takes each row alone",
+    ),
+]
+# In these commands, each of the first needs one of the second.
+_NEEDS: list[tuple[str, Names, Names]] = [
+    ("fit", _PLAIN, ("-k",)),
+    ("fit", ("--format", "--probabilities"), ("--out",)),
+    ("fit", ("--rank",), ("--copula field",)),
+    ("fit", _TUNING, (*_LINKS, _PIXELS)),
+    ("fit compare", ("--date-format",), ("--coords",)),  # predict may take them from the model
+    ("fit compare predict", ("--edges-from",), ("--edges",)),
+    ("compare", ("--groups",), ("--coords", "--edges")),
+]
+
+
+class Checked(TyperCommand):
+    """A command that checks its options against each other before it runs."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        typed = self.make_parser(ctx).parse_args(list(args))[2]
+        rest = super().parse_args(ctx, args)  # first, so that --help always answers
+        with terminal.plain_messages():
+            for option, count in Counter(typed).items():
+                if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                    how = ", with commas between the names" * (option.metavar in ("A,B", "X,Y"))
+                    raise ValueError(
+                        f"{' or '.join(option.opts)} is given {count} times, and only the last "
+                        f"would count. Give it once{how}."
+                    )
+            _check(
+                self.name or "", _given({o.opts[0]: ctx.params.get(o.name or "") for o in typed})
+            )
+        return rest
+
+
+def _given(values: dict[str, Any]) -> set[str]:
+    """Return the names by which the rules know these options."""
+    given = {_PIXELS} if str(values.get("table")).lower().endswith(PICTURES) else set()
+    for option, value in values.items():
+        if value not in (None, ""):
+            exact = f"{option} {0 if value == 0 else value}"
+            given |= {exact} if exact in _UNDOING else {exact, option}
+    return given
+
+
+def _check(command: str, given: set[str]) -> None:
+    def first(names: Names) -> str | None:
+        return next((name for name in names if name in given), None)
+
+    for options, others, why in _EXCLUDES:
+        if (option := first(options)) and (other := first(others)):
+            raise ValueError(f"{option} cannot go with {other}: {why}. Leave out one of them.")
+    for commands, options, needed in _NEEDS:
+        if command in commands.split() and (option := first(options)) and not first(needed):
+            either = " or ".join(name for name in needed if name != _PIXELS)
+            raise ValueError(f"{option} needs {either}. Give that too, or leave out {option}.")
