@@ -40,7 +40,8 @@ def cluster(
         A sparse matrix stays sparse.
     spatial : bool, optional
         Whether neighbours inform each other. They come from `obsp["spatial_connectivities"]`
-        if it exists, and otherwise from `obsm["spatial"]`. By default they do if either exists.
+        if it exists, and otherwise from `obsm["spatial"]`. By default they do if either exists,
+        unless `neighbors="features"`.
     library_key : str, optional
         The column of `obs` that tells slides or batches apart. Each may have its own offset, and
         neighbours never cross them.
@@ -53,7 +54,7 @@ def cluster(
     copy : bool
         Return a changed copy and leave `adata` as it is.
     **options
-        Further parameters of `CopulaMixture`.
+        Further parameters of `CopulaMixture`. One that cannot apply to the neighbours is an error.
 
     Returns
     -------
@@ -71,19 +72,19 @@ def cluster(
     >>> adata.obs["copulavb"].value_counts().tolist()
     [100, 100]
     """
+    wanted = options.get("neighbors") != "features" if spatial is None else spatial
+    given = _neighbours(adata, library_key) if wanted else {}
+    _check_options(spatial, given, options)
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
     elif adata.isbacked and adata.is_view:
         raise ValueError("A view of a backed file cannot take results. Pass copy=True.")
     key, matrix, _ = measurements(adata, use_rep)
-    given = {} if spatial is False else _neighbours(adata, library_key)
     linked = bool(given)
     if library_key is not None:
         given["groups"] = _annotation(adata, "library_key", library_key)
     if known is not None:
         given["known"] = _annotation(adata, "known", known)
-    if spatial and not linked:
-        raise ValueError("spatial=True needs obsm['spatial'] or obsp['spatial_connectivities'].")
     model = copulavb.CopulaMixture(n_components, random_state=random_state, **options)
     X = loaded(matrix[:])
     X = X if sparse.issparse(X) or isinstance(X, pd.DataFrame) else np.asarray(X)
@@ -115,6 +116,31 @@ def cluster(
         "adjustments": "; ".join(model.adjustments_),
     }
     return adata if copy else None
+
+
+def _check_options(
+    spatial: bool | None, neighbours: Mapping[str, Any], options: Mapping[str, Any]
+) -> None:
+    """Refuse what cannot apply, in terms of `adata`: the estimator speaks of coords and graph."""
+    features = options.get("neighbors") == "features"
+    sources = "obsm['spatial'] or obsp['spatial_connectivities']"
+    if spatial and features:
+        raise ValueError("spatial=True cannot go with neighbors='features'. Leave out one of them.")
+    if spatial and not neighbours:
+        raise ValueError(f"spatial=True needs {sources}.")
+    idle = {"copula": ("graph",), "n_neighbors": (), "rank": (), "dependence": ("auto", 0)}
+    for name, values in idle.items():
+        if options.get(name) in (None, *values):
+            continue
+        option = f"{name}={options[name]!r}"
+        if not neighbours and not features:
+            lack = f"needs {sources}" if spatial is None else "cannot go with spatial=False"
+            raise ValueError(f"{option} {lack}. Leave it out, or give it neighbours to work on.")
+        if "graph" in neighbours and name != "dependence":
+            raise ValueError(
+                f"{option} needs positions, but the neighbours are obsp['spatial_connectivities']. "
+                "Leave it out, or remove that graph so that obsm['spatial'] is used."
+            )
 
 
 def _annotation(adata: Any, parameter: str, column: str) -> Array:
