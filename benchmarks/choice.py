@@ -25,6 +25,7 @@ import corpus
 import numpy as np
 import pandas as pd
 import simulated
+import simulated_values
 import weights
 from joblib import Parallel, delayed
 from sklearn.metrics import adjusted_rand_score
@@ -66,6 +67,8 @@ def group(source):
         return "parts of real" if source.seed else "real"
     if source.kind in corpus.SINGLE:
         return source.kind
+    if source.kind in simulated_values.FAMILIES:
+        return "values"
     return "simulated" if source.kind in simulated.FAMILIES else "untidy"
 
 
@@ -205,7 +208,7 @@ def judge(real, folds, count, cache):
     families = fits.assign(kind=fits.kind.mask(fits.group == "real", ""))
     families = families.groupby(["group", "kind", "mode"], as_index=False).ari.mean()
     show("Mean ARI, where each family counts once", mean(families, index="group"))
-    for name in ("real", "simulated", "untidy"):
+    for name in ("real", "simulated", "untidy", "values"):
         show(name, mean(fits[fits.group == name], index="kind"))
     rivals = [("given", "scikit-learn"), ("unknown", "scikit-learn"), ("given", "k-means")]
     peers = pd.DataFrame(each(peer_fit, [(source, *rival) for source in real for rival in rivals]))

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import simulated
 import simulated_untidy
+import simulated_values
 
-FAMILIES = simulated.FAMILIES | simulated_untidy.FAMILIES
-SINGLE = ("one_population", "one_untidy")
+FAMILIES = simulated.FAMILIES | simulated_untidy.FAMILIES | simulated_values.FAMILIES
+SINGLE = ("one_population", "one_untidy", "one_coded")
 TIMES = {"one_population": 6, "one_untidy": 8, "close": 7, "small_groups": 3, "few_items": 3}
+TIMES |= {"machines": 2, "cytometry": 2}
 REAL = ["iris", "wine", "wdbc", "crabs", "penguins", "ecoli", "vehicle", "dlbcl"]  # of tables/
 # Tables outside corpus/ that share their rows with another
 STUDIES = {

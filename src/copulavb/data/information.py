@@ -14,7 +14,15 @@ from copulavb.data.sample import effective
 
 SURPLUS = 10  # times as many ties as near ties suggest: dependence between columns gives a few
 HANDFUL = 20  # rows
+MOST_STACKS = 16
 RAREST = 200  # the most times that the rarest row of a scaled frequency table can have been seen
+
+
+def stacks(weights: Array, D: int) -> Array:
+    """Which distinct rows recur far more than the others, as dead pixels do."""
+    if D < 2 or len(weights) < 10 * MOST_STACKS:
+        return np.zeros(len(weights), bool)
+    return weights > 10 * np.sort(weights)[-MOST_STACKS - 1]
 
 
 def informative_weights(X: Array, weights: Array, census: Census | None) -> Array:

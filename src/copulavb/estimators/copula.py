@@ -210,12 +210,16 @@ class CopulaMixture(BayesianEstimator):
         """Refuse an option that could have no effect."""
         self._check_parameters()
         field, near = self.copula == "field", "needs neighbours. Give coords or graph to fit"
-        counted = self.n_neighbors is not None
+        counted, tied = self.n_neighbors is not None, self.dependence not in ("auto", 0)
+        shaped = (
+            "neighbors='features'" if self.neighbors == "features" else "copula='field'" * field
+        )
         for idle, option, cause in (
             (field and not linked, "copula='field'", near),
-            (self.dependence not in ("auto", 0) and not linked, "dependence", near),
+            (tied and not linked, "dependence", near),
             (counted and not linked, "n_neighbors", near),
             (counted and by_graph, "n_neighbors", "cannot change a graph's links. Give coords"),
+            (shaped and self.dependence == 0, shaped, "does nothing at dependence=0. Raise that"),
             (self.rank is not None and not field, "rank", "is a field's. Give copula='field'"),
             (
                 self.weighting == "frequency" and linked,

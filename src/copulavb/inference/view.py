@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import add
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +11,14 @@ from copulavb.components.background import boxes_for
 from copulavb.components.categories import EVEN, NO_LEVELS, Levels
 from copulavb.components.family import Family
 from copulavb.components.summary import Summary, summary_of_labels
+from copulavb.data.information import stacks
 from copulavb.data.rows import Chunk, Rows, frozen
 from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
 from copulavb.margins.encoding import Margins
 from copulavb.margins.scattering import scattered
 
+RARE_STACK = 0.05  # of the rows. A larger one may be a cluster
 KEPT_CELLS = 1 << 24  # so many encoded cells are kept between passes
 
 
@@ -29,7 +30,7 @@ class View:
     margins: Margins
     sample: Rows  # the table's, encoded
     Z: Array  # the same, scaled, with 0 in missing cells: for making starts only
-    gross: Array  # which rows of the sample are far beyond the rest in some column
+    gross: Array  # which rows of the sample are far beyond the rest in some column, or a stack
     has_gross: bool  # whether any row of the whole table is
     blur: Array  # (D,): the least variance that is added to every cell
     boxes: Array  # (J, 2, D): where a background would spread outliers
@@ -122,12 +123,14 @@ def view_of(table: Table, margins: Margins, blur: Array | None = None) -> View:
     Z = np.nan_to_num(cells)
 
     spread = spread_of(cells, weights)
-    beyond: Any = spread.beyond(cells).any(1)
-    has_gross = bool(beyond.any())
+    stacked = stacks(weights, D) & (weights < RARE_STACK * weights.sum()) & ~np.isnan(cells).any(1)
+    beyond = spread.beyond(cells).any(1)
+    has_gross = bool(beyond.any() or stacked.any())
     if margins.projection is None and not table.whole:
         extremes = np.nan_to_num([table.census.low, table.census.high])
         has_gross |= bool(spread.beyond(margins.cells(extremes)).any())
     blur = np.maximum(spread.finest**2, _rounding(margins) + 1e-30) if blur is None else blur
-    boxes = boxes_for(spread, blur, Z[beyond])
+    widths = 0 * Z[stacked] if margins.plain else encoded[stacked, D : 2 * D]
+    boxes = boxes_for(spread, blur, Z[beyond], Z[stacked], widths)
     Z = Z if margins.plain else np.hstack([Z, encoded[:, D:]])
-    return View(table, margins, sample, frozen(Z), beyond, has_gross, blur, boxes)
+    return View(table, margins, sample, frozen(Z), beyond | stacked, has_gross, blur, boxes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.data.census import column_name
+from copulavb.data.information import stacks
 from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
 from copulavb.margins import curves
@@ -82,6 +83,11 @@ class Choices:
         if len(varying) > 1 and len(two) <= MOST_ITEMS:
             named += two.tolist()
         others, self._columns = np.setdiff1d(varying, named).tolist(), dict[int, Column]()
+        # Copies of one whole row do not show that a value recurs, and must keep their place.
+        stacked = stacks(table.weights, len(varying))
+        self._once = (
+            np.where(stacked, table.weights.min(), table.weights) if stacked.any() else None
+        )
         self._few = len(others) <= MOST_ITEMS
         # Yes, no and a 9 for "no answer" are three levels.
         self._guessed = [
@@ -115,7 +121,10 @@ class Choices:
         if d not in self._columns:
             column, kind = self._whole(d), self.declared.get(d)
             if kind in ("skewed", "circular") or (kind is None and self._few):
-                column = with_atoms(column, kind == "circular" if kind else None)
+                counts = (
+                    column.weights if self._once is None else tallied(self.X[:, d], self._once)[1]
+                )
+                column = with_atoms(column, counts, kind == "circular" if kind else None)
             self._columns[d] = column
         return self._columns[d]
 
@@ -175,7 +184,10 @@ class Choices:
                 guessed.append(m.column)
         if not guessed:
             return None
-        maps |= {d: self._whole(d).base for d in guessed}
+        for d in guessed:
+            m, whole = maps.get(d, Map(d)), self._whole(d)
+            zeros = any(high == 0 for _, high in m.atoms) or (m.below and m.least == 0)
+            maps[d] = curves.arcsinh(whole) if zeros else whole.base
         categories = tuple(c for c in self.categories if c.column not in maps)
         margins = Margins(_constants(self.table), tuple(maps[d] for d in sorted(maps)), categories)
         return _scaled(margins, self.table)

@@ -138,11 +138,11 @@ def column_of(number: int, values: Array, weights: Array, codes: tuple[float, ..
     return Column(values, weights, base)
 
 
-def with_atoms(whole: Column, circular: bool | None) -> Column:
-    """The column's continuous part. If `circular` is None, its values decide that."""
-    column = _without(whole, atoms_in(whole.values, whole.weights, whole.heaps is None))
+def with_atoms(whole: Column, counts: Array, circular: bool | None) -> Column:
+    """The part that is continuous by these `counts`. If `circular` is None, its values decide that."""
+    column = _without(whole, atoms_in(whole.values, counts, whole.heaps is None))
     if circular is not False and len(column.values) > 1 and wrapped(column, bool(circular)):
-        atoms = atoms_in(whole.values, whole.weights, whole.heaps is None, tails=False)
+        atoms = atoms_in(whole.values, counts, whole.heaps is None, tails=False)
         return wrapped(_without(whole, atoms), insist=True) or column
     # A few gross slips are no further rank. They lie outside the column's support.
     values, weights = column.values, column.weights
@@ -162,7 +162,11 @@ def _without(column: Column, atoms: list[tuple[float, float]]) -> Column:
     shares, rest = np.bincount(numbers, column.weights), numbers == len(atoms)
     own = column_of(base.column, column.values[rest], column.weights[rest], base.codes)
     parts: dict = {"atoms": base.atoms, "shares": tuple((shares / shares.sum()).tolist())}
-    return replace(own, base=replace(own.base, least=max(own.base.least, base.least), **parts))
+    if not rest[0]:  # an atom at an end is a limit
+        parts["least"] = max(own.base.least, atoms[0][0])
+    if not rest[-1]:
+        parts["most"] = atoms[-1][1]
+    return replace(own, base=replace(own.base, **parts))
 
 
 def wrapped(column: Column, insist: bool) -> Column | None:

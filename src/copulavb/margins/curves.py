@@ -4,6 +4,7 @@ A new margin is one more entry in `candidates`: its name and its knots.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -27,6 +28,24 @@ def identity(column: Column) -> Map:
 
 def normal_scores(column: Column) -> Map:
     return column.by_rank(ndtri(column.shares[:-1]))
+
+
+def arcsinh(column: Column) -> Map:
+    """For amounts that are often 0: straight up to their lower quartile, and logarithmic beyond.
+
+    The zeros then stay beside the small amounts, from which (11) would part them.
+    """
+    values, positive = column.values, column.values > 0
+    if positive.sum() < 20:
+        return column.base
+    c, top = np.quantile(
+        values[positive], [0.25, 0.95], weights=column.weights[positive], method="inverted_cdf"
+    )
+    if top < 5 * c:
+        return column.base
+    ends = np.arcsinh(values[[0, -1]] / c)
+    g = np.linspace(*ends, min(int(np.ptp(ends) / BEND), 200) + 3)
+    return replace(column.base, kind="skewed", x=c * np.sinh(g), g=g)
 
 
 def candidates(column: Column, low: float, high: float, lean: float, skewed: bool) -> Iterator[Map]:

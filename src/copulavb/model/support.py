@@ -101,16 +101,16 @@ def support_of(
             reach = REACH * (high[d] - low[d])
             ends = (0 if low[d] == 0 else low[d] - reach), high[d] + reach
             domains.append(Domain(d, np.empty(0), *ends, reach / REACH / 4, 0.01 / rows))
-        elif np.isfinite(ends := _limits(m, low[d], d in declared)).any():
+        elif np.isfinite(ends := _limits(m, d in declared)).any():
             domains.append(domain(d, np.empty(0), others, ends))
     amounts = [d for d in margins.columns.tolist() if low[d] > 0 and declared.get(d) != "linear"]
     return Support(tuple(domains), {d: float(low[d]) for d in amounts})
 
 
-def _limits(m: Map, low: float, declared: bool) -> tuple[float, float]:
+def _limits(m: Map, declared: bool) -> tuple[float, float]:
     """Where rows are stopped. A circle has no ends, unless it was only guessed to be one."""
     if m.turn:
         return (-np.inf, np.inf) if declared else (m.least - m.turn / 2, m.most + m.turn / 2)
-    at_zero = low == 0 and (0, 0) in m.atoms
-    least = min([m.least, *(a for a, b in m.atoms if a < b)])
-    return least if m.below or at_zero else -np.inf, m.most if m.above else np.inf
+    ends = np.ravel(m.atoms)
+    least = m.least if m.below or m.least in ends else -np.inf
+    return least, m.most if m.above or m.most in ends else np.inf
