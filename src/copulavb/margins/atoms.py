@@ -15,7 +15,7 @@ Stretch = tuple[float, float]  # its ends are equal, unless the atom has a width
 
 def _excess(own: Array | float, beside: Array | float, total: float) -> Array:
     """The rows beyond any number that those beside them would explain."""
-    return np.asarray(own - 3 * beside - max(3, total / 1000))
+    return np.asarray(own - 3 * beside - 4 * np.sqrt(beside) - max(3, total / 1000))
 
 
 def excess_of_values(weights: Array) -> Array:
@@ -56,7 +56,7 @@ def _apart(values: Array, weights: Array, most: int) -> int:
         start, lower, upper = rest[np.searchsorted(shares, [0.05, 0.25, 0.75])]
         thin = count == 1 and start - rest[0] > (upper - lower) / 2 + gap / 2
         beside = 0 if empty else weights[count] if thin else np.inf
-        if _excess(own / count, beside, total) > 1 and (count == 1 or own < total / 2):
+        if _excess(own / count, beside, total) > 1 and own < total / 2:
             return count
     return 0
 
