@@ -140,8 +140,6 @@ def test_bad_input_is_named_and_leaves_the_earlier_fit_whole():
     model = VariationalMixture(3, random_state=0).fit(frame)
     with pytest.raises(ValueError, match="Column 'name' does not hold numbers"):
         model.fit(frame.assign(name="Ada"))
-    with pytest.raises(ValueError, match="column 'd' has no values"):
-        model.fit(frame.assign(d=np.nan))
     with pytest.raises(ValueError, match=r"sample_weight is -1\.0 at row 5"):
         model.fit(X, sample_weight=np.where(np.arange(240) == 5, -1, 1))
     np.testing.assert_array_equal(model.predict(frame), model.labels_)

@@ -193,7 +193,7 @@ def test_a_set_of_one_hot_columns_stays_one_choice():
     assert (model.sample(500)[0][:, 1:].sum(1) == 1).mean() > 0.99
 
 
-@pytest.mark.parametrize("code", [999, -1])
+@pytest.mark.parametrize("code", [999, -99])
 def test_a_code_is_named_and_imputed_unless_the_column_is_declared(code):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"age": rng.normal(50, 5, 400).round(), "x": rng.normal(size=400)})

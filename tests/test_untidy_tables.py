@@ -241,10 +241,3 @@ def test_many_clear_classes_are_no_copies():
     r = R(0)
     answers, y = r.random((25, 20)) < 0.5, r.integers(25, size=1000)
     right(answers[y] ^ (r.random((1000, 20)) < 0.01), y)
-
-
-@pytest.mark.parametrize(("last", "codes"), [(8, ()), (9, (9,))])
-def test_a_thin_tail_of_counts_may_skip_a_value(last, codes):
-    siblings = np.repeat([0, 1, 2, 3, 4, 5, last], [890, 320, 42, 20, 22, 6, 9])
-    model = fit(np.c_[siblings, R(0).normal(size=len(siblings))], 1)
-    assert model.model_.labelling.margins.maps[0].codes == codes

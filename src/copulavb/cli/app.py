@@ -37,6 +37,12 @@ class Selection(StrEnum):
     bound = "bound"
 
 
+class Weighting(StrEnum):
+    auto = "auto"
+    frequency = "frequency"
+    sampling = "sampling"
+
+
 class Copula(StrEnum):
     graph = "graph"
     field = "field"
@@ -137,7 +143,7 @@ Probabilities = Annotated[
 
 Columns = Annotated[str | None, _columns("Cluster on exactly these columns.")]
 Ignore = Annotated[str | None, _columns("Leave these columns out.")]
-Weights = Annotated[str | None, _columns("How many times each row counts.", "COLUMN")]
+Weights = Annotated[str | None, _columns("Copies of each row, or a survey's weights.", "COLUMN")]
 
 Coords = Annotated[
     str | None, _neighbours("Columns of positions, or one of times or dates.", "X,Y")
@@ -189,6 +195,9 @@ def fit(
     ignore: Ignore = None,
     categories: Annotated[str | None, _columns("Cluster on these too, as categories.")] = None,
     weights: Weights = None,
+    weighting: Annotated[
+        Weighting | None, _columns("frequency (copies) or sampling. Found if absent.", "KIND")
+    ] = None,
     known: Annotated[
         str | None, _columns("Labels of some rows; the clusters take their names.", "COLUMN")
     ] = None,
@@ -263,6 +272,7 @@ def fit(
             "max_components": max_clusters,
             "max_iter": max_iter,
             "selection": selection and selection.value,
+            "weighting": weighting and weighting.value,
             "neighbors": neighbors and neighbors.value,
             "n_neighbors": n_neighbors,
             "copula": copula and copula.value,

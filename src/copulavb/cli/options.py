@@ -26,6 +26,7 @@ _EXCLUDES: list[tuple[Names, Names, str]] = [
     (("--categories", "--margins"), _PLAIN, "only cvb takes more than plain numbers"),
     (("--known",), _PLAIN, "only cvb takes labels"),
     (("--selection",), _PLAIN, "only cvb chooses among clusterings"),
+    (("--weighting frequency",), _LINKS, "with neighbours only the weights' ratios matter"),
     (("--n-neighbors",), ("--edges",), "the file lists each row's neighbours"),
     (("--copula field",), ("--edges",), "a field needs positions"),
     (("--known",), ("--neighbors",), "known labels cannot guide the search for curved clusters"),
@@ -54,6 +55,7 @@ _EXCLUDES: list[tuple[Names, Names, str]] = [
 _NEEDS: list[tuple[str, Names, Names]] = [
     ("fit", _PLAIN, ("-k",)),
     ("fit", ("--format", "--probabilities"), ("--out",)),
+    ("fit", ("--weighting",), ("--weights",)),
     ("fit", ("--rank",), ("--copula field",)),
     ("fit", _TUNING, (*_LINKS, _PIXELS)),
     ("fit compare", ("--date-format",), ("--coords",)),  # predict may take them from the model

@@ -14,7 +14,6 @@ HELD_OUT, FOLDS = 300, 8  # so many rows are held out in turn, an eighth of them
 MOST_CELLS, FEWEST_AXES = 1_000_000, 100  # of the axes, which are saved
 FLAT = 1.1  # times the least variance, up to which an axis gains nothing
 GROSS = 10.0  # cells are scaled by their ordinary range, or are normal scores
-PRIOR = 3
 DF_GRID = (np.inf, 300.0, 100.0, 30.0, 15.0, 8.0, 5.0, 3.0)
 
 
@@ -77,48 +76,51 @@ def _log_t(distances: Array, D: Array | int, df: float) -> Array:
 def factors_of(margins: Margins, X: Array, weights: Array) -> tuple[Factors, float]:
     """Of the cells before `margins` project them, and the mean log density of held-out rows.
 
-    The axes are the principal ones. Each one's variance is what rows that were held out have
-    along the axis of the same rank, which shrinks each as far as it needs (Bartz 2016).
+    The axes are the principal ones. Each one's variance is what held-out rows have along the axis
+    of the same rank, which shrinks each as far as it needs (Bartz 2016).
     """
     assert margins.projection is not None
     rng, projection, Z = np.random.default_rng(0), margins.projection, margins.mapped(X)
     if (holes := np.isnan(Z)).any():
         guesses = projection.cells(np.nan_to_num(projection.scores(Z)))
         Z = np.where(holes, guesses + np.sqrt(projection.noise) * rng.standard_normal(Z.shape), Z)
-    (n, D), share = Z.shape, weights / weights.sum()
-    Z = Z.clip(-GROSS, GROSS)
-    most = max(MOST_CELLS // D, FEWEST_AXES)
+    (n, D), Z = Z.shape, Z.clip(-GROSS, GROSS)
     order, size = rng.permutation(n), max(n // FOLDS, 1)
     folds = [order[i : i + size] for i in range(0, min(n, HELD_OUT), size)]
-    parts = []
-    for held in folds:
-        rest = np.setdiff1d(order, held)
-        deviations, axes = _principal(Z[rest], share[rest], min(most, n - size - 1))
-        Y = Z[held] / deviations
-        along = (Y @ axes) ** 2
-        across = np.maximum((Y**2).sum(1) - along.sum(1), 0)
-        parts.append(np.c_[along, across, np.full(len(Y), np.log(deviations).sum())])
-    table, held = np.vstack(parts), np.concatenate(folds)
-    squares, w = table[:, :-1], share[held] / share[held].sum()
-    sizes = np.append(np.ones(squares.shape[1] - 1), D + 1 - squares.shape[1])
+    count = min(max(MOST_CELLS // D, FEWEST_AXES), n - size - 1, D - 1)
+    parts = [_held_out(Z, weights, fold, count) for fold in folds]
+    (squares, log_units), held = map(np.concatenate, zip(*parts, strict=True)), np.hstack(folds)
+    share = weights[held] / weights[held].sum()
+    score, df, variances = max(_spectrum(squares, share, D, df) for df in DF_GRID)
 
-    def fitted(df: float) -> tuple[float, float, Array]:
-        u = np.ones(len(w))
-        for _ in range(1 if df == np.inf else 8):
-            own = isotonic_regression(
-                (w * u) @ squares / (w @ u) / sizes, weights=sizes, increasing=False
-            )
-            variances = np.maximum(own.x, 1e-10 * own.x[0])
-            distances = squares @ (1 / variances)
-            u = (1 + D / df) / (1 + distances / df)
-        return w @ _log_t(distances, D, df) - sizes @ np.log(variances) / 2, df, variances
-
-    score, df, variances = max(map(fitted, DF_GRID), key=lambda fit: fit[0])
-    deviations, axes = _principal(Z, share, int((variances > FLAT * variances[-1]).sum()))
-    ratios = variances[: axes.shape[1]] / variances[-1]
-    factors = Factors(deviations * np.sqrt(variances[-1]), axes, ratios, df)
+    *along, across = variances
+    deviations, axes = _principal(Z, weights, int((np.array(along) > FLAT * across).sum()))
+    factors = Factors(deviations * across**0.5, axes, np.array(along[: axes.shape[1]]) / across, df)
     score -= sum(len(m.x) for m in margins.maps) / n  # knots were fitted to the held-out rows too
-    return factors, score + w @ (margins.log_slopes(X[held]) - table[:, -1])
+    return factors, score + share @ (margins.log_slopes(X[held]) - log_units)
+
+
+def _held_out(Z: Array, weights: Array, held: Array, count: int) -> tuple[Array, Array]:
+    """Rows' squares along the other rows' axes and across them all, and the log of their units."""
+    rest = np.setdiff1d(np.arange(len(Z)), held)
+    deviations, axes = _principal(Z[rest], weights[rest], count)
+    Y = Z[held] / deviations
+    along = (Y @ axes) ** 2
+    across = np.maximum((Y**2).sum(1) - along.sum(1), 0)
+    return np.c_[along, across], np.full(len(Y), np.log(deviations).sum())
+
+
+def _spectrum(squares: Array, share: Array, D: int, df: float) -> tuple[float, float, list[float]]:
+    """The rows' mean log density, df, and the falling variances that make that highest, by EM."""
+    sizes, u = np.append(np.ones(squares.shape[1] - 1), D + 1 - squares.shape[1]), share
+    for _ in range(1 if df == np.inf else 8):
+        falling = isotonic_regression(
+            u @ squares / u.sum() / sizes, weights=sizes, increasing=False
+        )
+        variances = np.maximum(falling.x, 1e-10 * falling.x[0] + 1e-30)
+        distances = squares @ (1 / variances)
+        u = share / (1 + distances / df)
+    return share @ _log_t(distances, D, df) - sizes @ np.log(variances) / 2, df, variances.tolist()
 
 
 def _principal(Z: Array, weights: Array, count: int) -> tuple[Array, Array]:
@@ -126,7 +128,7 @@ def _principal(Z: Array, weights: Array, count: int) -> tuple[Array, Array]:
     Y = Z * np.sqrt(weights / weights.sum())[:, None]
     variances = (Y**2).sum(0)
     # A few rows' worth of the common variance covers a column that has hardly varied so far.
-    deviations = np.sqrt(variances + PRIOR / len(Y) * variances.mean() + 1e-300)
-    Y, count = Y / deviations, min(count, Y.shape[1] - 1)
+    deviations = np.sqrt(variances + 3 / len(Y) * variances.mean() + 1e-300)
+    Y /= deviations
     axes = np.linalg.eigh(Y.T @ Y if len(Y) > Y.shape[1] else Y @ Y.T)[1][:, ::-1][:, :count]
     return deviations, axes.copy() if len(Y) > Y.shape[1] else np.linalg.qr(Y.T @ axes)[0]

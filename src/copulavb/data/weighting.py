@@ -56,7 +56,8 @@ def _unit_of_counts(rows: Rows, census: Census) -> float | None:
         return 1.0 if whole and (rows.weights == 1).any() else None
     counts, gaps = as_counts(weights), np.diff(X[:, 0])
     binned = X.shape[1] > 1 or len(X) < HANDFUL or np.median(gaps) < 1.5 * gaps.min()
-    if counts is None or counts.max() == 1 or not binned or not tie_by_chance(X, counts):
+    tied = counts is not None and counts @ counts > 2 * counts.sum()  # enough to be tested
+    if counts is None or not (tied and binned and tie_by_chance(X, counts)):
         return None
     return float(weights.sum() / counts.sum())
 
@@ -74,4 +75,4 @@ def trimmed(rows: Rows, weighting: Weighting) -> tuple[Rows, Weighting]:
     if cap == heaviest:
         return rows, weighting
     rows = replace(rows, weights=np.minimum(weights, cap) / unit)
-    return rows, replace(weighting, effect=max(total / unit / size, 1 + 1e-9))
+    return rows, replace(weighting, effect=total / unit / size)

@@ -46,6 +46,8 @@ from copulavb.model.record import Model
 from copulavb.model.support import support_of
 from copulavb.progress import report, warn
 
+MOST_COMPONENTS = 200
+
 
 class CopulaMixture(BayesianEstimator):
     """A mixture by copula variational Bayes, with nothing that has to be tuned.
@@ -141,7 +143,7 @@ class CopulaMixture(BayesianEstimator):
         self,
         n_components: int | str = "auto",
         *,
-        max_components: int = 200,
+        max_components: int = MOST_COMPONENTS,
         margins: str | Mapping[Any, str] = "auto",
         selection: str = "agreement",
         covariance_type: str = "auto",
@@ -210,6 +212,7 @@ class CopulaMixture(BayesianEstimator):
         """Refuse an option that could have no effect."""
         self._check_parameters()
         field, near = self.copula == "field", "needs neighbours. Give coords or graph to fit"
+        K = 0 if self.n_components == "auto" else int(self.n_components)
         counted, tied = self.n_neighbors is not None, self.dependence not in ("auto", 0)
         shaped = (
             "neighbors='features'" if self.neighbors == "features" else "copula='field'" * field
@@ -220,6 +223,11 @@ class CopulaMixture(BayesianEstimator):
             (counted and not linked, "n_neighbors", near),
             (counted and by_graph, "n_neighbors", "cannot change a graph's links. Give coords"),
             (shaped and self.dependence == 0, shaped, "does nothing at dependence=0. Raise that"),
+            (
+                self.max_components != MOST_COMPONENTS and self.max_components < K,
+                f"max_components={self.max_components}",
+                f"is below n_components={K}. Raise it",
+            ),
             (self.rank is not None and not field, "rank", "is a field's. Give copula='field'"),
             (
                 self.weighting == "frequency" and linked,
@@ -385,6 +393,11 @@ class CopulaMixture(BayesianEstimator):
             )
         if dependence is None:
             return None
+        if dependence.shares and (coords is not None or graph is not None):
+            raise ValueError(
+                "This model was fitted with groups alone, so it cannot use coords or graph. Leave "
+                "them out, or give them to fit too."
+            )
         near.notice_unadjusted(dependence, coords, groups)
         if not given and not dependence.in_features:
             return None

@@ -104,6 +104,7 @@ def given_row(
     levels |= {m.column: np.unique(m.x).tolist() for m in margins.maps if m.kind == "ordinal"}
     levels |= {d: [x] for d, x in enumerate(margins.constants.tolist()) if x == x} | vocabulary
     limits = {m.column: (m.least, m.most) for m in margins.maps}
+    atoms = {m.column: m.atoms for m in margins.maps}
     for d, value in _by_number(given, "given", names, len(row)).items():
         if d in levels:
             possible, fits = f"one of {listed(map(repr, levels[d]))}", value in levels[d]
@@ -111,6 +112,7 @@ def given_row(
             possible = "a number from {:g} to {:g}".format(*limits[d])
             number = isinstance(value, Real) and np.isfinite(float(value))
             fits = number and limits[d][0] <= value <= limits[d][1]
+        fits |= isinstance(value, Real) and any(a <= value <= b for a, b in atoms.get(d, ()))
         if not fits:
             raise ValueError(
                 f"given has {value!r} for {column_name(d, names)}, which is {possible}."

@@ -20,6 +20,7 @@ from copulavb.inference.view import View, view_of
 from copulavb.margins.categories import underived
 
 MOST_ROWS, MOST_PARTS = 3000, 16  # of one cluster
+CURVED_ROWS = 100  # with fewer, normal scores follow the gaps between single rows
 FEW_PASSES = Stopping(5, 1.0)  # so that each component stays with its cluster
 WORTH = 10.0  # nats that the parts must gain, since the clusters were fitted to more rows
 
@@ -43,7 +44,8 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
         margins = proposer.choices.bent(whole.take(few, large.weights[few]).table, r[few].argmax(1))
     factors = None
     if proposer.wide:  # normal scores suit skewed columns, but bend exact relations between columns
-        options = [straight.margins] + [margins] * (margins.cost > straight.margins.cost)
+        curved = margins.cost > straight.margins.cost and len(large.X) >= CURVED_ROWS
+        options = [straight.margins] + [margins] * curved
         fitted = [(*factors_of(m, large.X, large.weights), m) for m in options]
         factors, _, margins = max(fitted, key=lambda option: option[1])
     other_columns = whole.margins.total or (proposer.wide and margins is not whole.margins)

@@ -139,7 +139,7 @@ def column_of(number: int, values: Array, weights: Array, codes: tuple[float, ..
 
 
 def with_atoms(whole: Column, counts: Array, circular: bool | None) -> Column:
-    """The part that is continuous by these `counts`. If `circular` is None, its values decide that."""
+    """The part that is continuous by these `counts`. Its values decide a `circular` of None."""
     column = _without(whole, atoms_in(whole.values, counts, whole.heaps is None))
     if circular is not False and len(column.values) > 1 and wrapped(column, bool(circular)):
         atoms = atoms_in(whole.values, counts, whole.heaps is None, tails=False)

@@ -89,7 +89,6 @@ class Domain(Struct):
 
 class Support(Struct):
     domains: list[Domain] = []
-    floors: dict[int, float] = field(default_factory=dict)
 
 
 class Weighting(Struct):

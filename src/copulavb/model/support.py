@@ -4,7 +4,7 @@ A rank, a level or a pile at an end has a probability, which no value beyond it 
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -48,19 +48,32 @@ class Domain:
 @dataclass(frozen=True)
 class Support:
     domains: tuple[Domain, ...] = ()  # any value is possible in the other columns
-    floors: dict[int, float] = field(default_factory=dict)  # least values, where all are positive
 
     @cached_property
     def text(self) -> list[int]:
         return [domain.column for domain in self.domains if not domain.scale]
 
+    @cached_property
+    def _arrays(self) -> tuple[Array, Array, Array, Array]:
+        fields = [(d.column, d.least, d.most, d.novelty) for d in self.domains]
+        columns, least, most, novelty = np.reshape(fields, (-1, 4)).T
+        return columns.astype(int), least, most, np.log1p(-novelty)
+
+    def _in_question(self, X: Array) -> list[Domain]:
+        """Those that some cell may lie outside. A wide table has thousands of others."""
+        columns, least, most, _ = self._arrays
+        cells = X[:, columns]
+        return [self.domains[i] for i in np.flatnonzero(((cells < least) | (cells > most)).any(0))]
+
     def judged(self, X: Array) -> tuple[Array, Array, Array]:
         """X with unseen levels of text as missing, the log of (26), and which rows are strays."""
-        X, total, strays = X.copy() if self.text else X, np.zeros(len(X)), np.zeros(len(X), bool)
-        for domain in self.domains:
+        columns, _, _, usual = self._arrays
+        total, strays = ~np.isnan(X[:, columns]) @ usual, np.zeros(len(X), bool)
+        X = X.copy() if self.text else X
+        for domain in self._in_question(X):
             x = X[:, domain.column]
             logs = domain.log_chance(x)
-            total += np.where(logs < 0, logs, ~np.isnan(x) * np.log1p(-domain.novelty))
+            total += logs
             strays |= logs < np.log(STRAY)
             if not domain.scale:
                 x[logs < 0] = np.nan
@@ -68,9 +81,7 @@ class Support:
 
     def confine(self, X: Array, made: Array) -> None:
         """Move the cells that were `made`, and not given, to the nearest possible values."""
-        for column, floor in self.floors.items():
-            X[made[:, column] & (X[:, column] <= 0), column] = floor
-        for domain in self.domains:
+        for domain in self._in_question(X):
             rows = made[:, domain.column]
             X[rows, domain.column] = domain.nearest(X[rows, domain.column])
 
@@ -99,12 +110,13 @@ def support_of(
             domains.append(domain(d, np.unique(m.x), others, nowhere))
         elif margins.projection and d not in declared:
             reach = REACH * (high[d] - low[d])
-            ends = (0 if low[d] == 0 else low[d] - reach), high[d] + reach
+            # A column that is mostly at its least has shown little of its tail.
+            top = np.inf if 2 * (table.X[:, d] == low[d]).sum() > len(table.X) else high[d] + reach
+            ends = (0 if low[d] == 0 else low[d] - reach), top
             domains.append(Domain(d, np.empty(0), *ends, reach / REACH / 4, 0.01 / rows))
         elif np.isfinite(ends := _limits(m, d in declared)).any():
             domains.append(domain(d, np.empty(0), others, ends))
-    amounts = [d for d in margins.columns.tolist() if low[d] > 0 and declared.get(d) != "linear"]
-    return Support(tuple(domains), {d: float(low[d]) for d in amounts})
+    return Support(tuple(domains))
 
 
 def _limits(m: Map, declared: bool) -> tuple[float, float]:
@@ -113,4 +125,5 @@ def _limits(m: Map, declared: bool) -> tuple[float, float]:
         return (-np.inf, np.inf) if declared else (m.least - m.turn / 2, m.most + m.turn / 2)
     ends = np.ravel(m.atoms)
     least = m.least if m.below or m.least in ends else -np.inf
+    least = min([least, *(low for low, high in m.atoms if low < high)])
     return least, m.most if m.above or m.most in ends else np.inf

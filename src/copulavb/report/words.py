@@ -1,12 +1,15 @@
 """A fit in plain words, for the summary and the report alike."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from copulavb import geometry
+from copulavb.margins.maps import Map
 from copulavb.report.digest import SURE, Digest
 from copulavb.report.portrait import Portrait
 from copulavb.wording import counted, listed, printable, rounded
@@ -15,8 +18,10 @@ STABLE = 0.75  # the mean Jaccard index from which a cluster is commonly taken t
 CLEAR, LIKELY = 0.8, 0.5  # probabilities of the number of clusters
 _CLOSE = 1 / 3  # of the chosen number's probability, from which another is named
 _TELLING = 0.5  # a medium effect
-_WIDE_PILE = 0.15  # standard deviations, or about a twentieth of the rows; less is not worth a line
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?(e[+-]\d+)?")
+_CODES = "Taken as codes for 'no answer', and so as empty"
+_DERIVED = "Follows from another column, and so counts only where that is empty"
+_ONE_HOT = "Never yes together with the yes/no columns before it, and so one choice with them"
 _KINDS = {
     "linear": "Taken as they are",
     "skewed": "Taken as skewed, and straightened before clustering",
@@ -124,36 +129,62 @@ def _phrase(trait: Any) -> str:
 
 
 def columns(model: Any) -> list[str]:
-    """Say how each column was read."""
+    """Say how each column was read, and the weights."""
     kinds, names = getattr(model, "margins_", {}), geometry.column_names(model)
-    lines = [
-        f"{phrase}: {listed(map(str, held))}"
-        for kind, phrase in _KINDS.items()
-        if (held := [name for name in kinds if kinds[name] == kind])
-    ]
-    piles, spikes, heaps, codes = [], [], [], []
-    for j, m in geometry.maps_of(model).items():
-        codes += [f"{code:g} in {names[j]}" for code in m.codes]
-        if m.kind != "ordinal":
-            ends = [f"{end:g}" for end, pile in ((m.least, m.below), (m.most, m.above)) if pile]
-            piles += [f"{names[j]} at {' and '.join(ends)}"] * bool(ends)
-            wide = (np.diff(m.x) == 0) & (np.diff(m.g) > _WIDE_PILE * m.scale)
-            places = [f"{names[j]} at {m.wrapped(x):g}" for x in np.unique(m.x[1:][wide])]
-            heaps += [names[j]] * (len(places) > 2)
-            spikes += places * (len(places) <= 2)
-    remarks = {
-        "Rows pile up at an end, which is taken as a limit": piles,
-        "Rows pile up on one value, which makes no cluster by itself": spikes,
-        "Rows heap up on some values, which is taken as coarser rounding": heaps,
-        "Taken as codes for 'no answer', and so as empty": codes,
-    }
-    lines += [f"{remark}: {listed(held)}" for remark, held in remarks.items() if held]
-    if (margins := model.model_.labelling.margins).total:
+    margins, remarks = model.model_.labelling.margins, defaultdict[str, list[str]](list)
+    for m in margins.maps:
+        for remark, where in _remarks(m):
+            remarks[remark].append(f"{names[m.column]} at {where}" if where else names[m.column])
+    for c in margins.categories:
+        if c.codes:
+            remarks[_CODES].append(f"{names[c.column]} at {_values(c.codes)}")
+        if c.source is not None:
+            remarks[_DERIVED].append(f"{names[c.column]} from {names[c.source]}")
+        if c.follows:
+            remarks[_ONE_HOT].append(names[c.column])
+    changed = {m.column for m in margins.maps if margins.total or any(_remarks(m))}
+    lines = []
+    for kind, phrase in _KINDS.items():
+        own = [(j, str(name)) for j, name in enumerate(kinds) if kinds[name] == kind]
+        if held := [name for j, name in own if kind != "linear" or j not in changed]:
+            lines.append(f"{phrase}: {listed(held)}")
+    lines += [f"{remark}: {listed(held)}" for remark, held in remarks.items()]
+    if margins.total:
         lines.append("Each row's counts were divided by their total, and logged.")
     if margins.projection is not None:
         many, few = counted(len(margins.maps), "column"), counted(margins.D, "direction")
         lines.append(f"The {many} were summed up in the {few} along which they vary most.")
-    return lines
+    return lines + _weights(model)
+
+
+def _remarks(m: Map) -> Iterator[tuple[str, str]]:
+    """What was done to a column beside its curve, and at which values."""
+    if m.codes:
+        yield _CODES, _values(m.codes)
+    if m.atoms:
+        places = (f"{a:g}" if a == b else f"{a:g} to {b:g}" for a, b in m.atoms)
+        yield "Kept apart from the other values, with a share in each cluster", " and ".join(places)
+    if m.kind != "ordinal":
+        if ends := [end for end, pile in ((m.least, m.below), (m.most, m.above)) if pile]:
+            yield "Rows pile up at an end, which is taken as a limit", _values(ends)
+        if (np.diff(m.x) == 0).any():
+            yield "Rows heap up on some values, which is taken as coarser rounding", ""
+
+
+def _values(values: Iterable[float]) -> str:
+    return " and ".join(f"{value:g}" for value in values)
+
+
+def _weights(model: Any) -> list[str]:
+    weighting, summary = model.model_.weighting, model.model_.summary
+    size = counted(round((summary.count.sum() + summary.outliers) / weighting.effect), "row")
+    if weighting.kind != "sampling":
+        return [f"The weights were taken as frequencies, of {size} in all."] * bool(weighting.kind)
+    trimmed = " The heaviest were trimmed to find the clusters, but not for their shares and means."
+    return [
+        f"The weights were taken as sampling weights, worth about {size}."
+        + trimmed * (weighting.effect > 1)
+    ]
 
 
 def neighbours(model: Any, linked: bool) -> list[str]:
