@@ -112,7 +112,7 @@ def given_row(
             possible = "a number from {:g} to {:g}".format(*limits[d])
             number = isinstance(value, Real) and np.isfinite(float(value))
             fits = number and limits[d][0] <= value <= limits[d][1]
-        fits |= isinstance(value, Real) and any(a <= value <= b for a, b in atoms.get(d, ()))
+        fits |= isinstance(value, Real) and any(a <= float(value) <= b for a, b in atoms.get(d, ()))
         if not fits:
             raise ValueError(
                 f"given has {value!r} for {column_name(d, names)}, which is {possible}."

@@ -43,8 +43,8 @@ def arcsinh(column: Column) -> Map:
     )
     if top < 5 * c:
         return column.base
-    ends = np.arcsinh(values[[0, -1]] / c)
-    g = np.linspace(*ends, min(int(np.ptp(ends) / BEND), 200) + 3)
+    low, high = np.arcsinh(values[[0, -1]] / c)
+    g = np.linspace(low, high, min(int((high - low) / BEND), 200) + 3)
     return replace(column.base, kind="skewed", x=c * np.sinh(g), g=g)
 
 

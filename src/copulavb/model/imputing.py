@@ -14,6 +14,7 @@ from copulavb.margins.encoding import Margins
 from copulavb.model.record import Mixture
 from copulavb.model.support import Support
 
+LIKELY = 2 / 3
 _NODES = ndtri((np.arange(24) + 0.5) / 24)
 _NODES /= _NODES.std()
 
@@ -21,8 +22,8 @@ _NODES /= _NODES.std()
 def imputations(mixture: Mixture, X: Array, possible: bool = True) -> Array:
     """(n, 2, n_features): each cell's conditional mean and standard deviation.
 
-    If `possible`, a mean becomes the nearest value that its column can have, or the atom that is
-    more probable than the rest of the column, and a category gets its most probable level.
+    If `possible`, a mean becomes the nearest value that its column can have, or an atom that is
+    `LIKELY`, and a category gets its most probable level.
     """
     margins = mixture.margins
     X = margins.without_codes(X)
@@ -49,14 +50,14 @@ def imputations(mixture: Mixture, X: Array, possible: bool = True) -> Array:
     for d in np.flatnonzero(np.isnan(X[:, margins.columns]).any(0)):
         m, holes = margins.maps[d], np.isnan(X[:, margins.columns[d]])
         origin, mean, square = m.inverse(np.zeros(1)), first[holes, d], second[holes, d]
-        nearest = m.possible(origin + mean)
+        likely = np.full(len(mean), np.nan)
         if m.shares:
-            p = on_atoms[m.column][holes] / on_atoms[m.column][holes].sum(1, keepdims=True)
-            atoms = np.mean(m.atoms, axis=1)
-            # A mean of the atoms and the rest would fall in the gap between them.
-            nearest = np.choose(p.argmax(1), [*atoms, nearest])
+            p, atoms = on_atoms[m.column][holes], np.mean(m.atoms, axis=1)
+            p /= p.sum(1, keepdims=True)
             mean = p[:, -1] * mean + p[:, :-1] @ (atoms - origin)
             square = p[:, -1] * square + p[:, :-1] @ (atoms - origin) ** 2
+            likely = np.where(p[:, :-1].max(1) > LIKELY, atoms[p[:, :-1].argmax(1)], np.nan)
+        nearest = np.where(np.isnan(likely), m.possible(origin + mean), likely)
         means[holes, m.column] = nearest if possible else origin + mean
         deviations[holes, m.column] = np.sqrt(np.maximum(square - mean**2, 0))
     chances = by_category(margins.categories, levels)

@@ -34,7 +34,13 @@ def cases():
         ("wide", rng.poisson(np.exp(rng.normal(size=(2, 60))[y])), {}),
         ("series", shifted, {"coords": np.arange(200.0), "groups": groups}),
         ("map", z[:2].T / 2, {"coords": np.c_[np.arange(200) // 5, np.arange(200) % 5]}),
+        ("zeros", _with_stray_zeros(rng, z), {}),
     ]
+
+
+def _with_stray_zeros(rng, z):
+    X = (50 + 3 * z[:4].T) * (rng.rand(200, 4) > 0.25)
+    return np.c_[np.where(rng.rand(200, 4) < 0.05, np.nan, X), z[4] > 2]
 
 
 def answers(model, X, keywords):
