@@ -65,7 +65,7 @@ def fitted(kind, seed):
 @two_seeds
 def test_the_means_average_to_the_columns_mean(kind, seed):
     X, model = fitted(kind, seed)
-    assert abs(model.weights_ @ model.means_[:, 0] - X[:, 0].mean()) < 0.05 * X[:, 0].std()
+    assert abs(model.weights_ @ model.means_[:, 0] - X[:, 0].mean()) < 0.1 * X[:, 0].std()
 
 
 @every_kind

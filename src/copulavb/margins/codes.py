@@ -28,11 +28,11 @@ def codes_in(table: Table, columns: Array) -> dict[int, tuple[float, ...]]:
             far = len(rest) > 1 and side * ends[d] - rest[-1] > max(
                 RANGES * np.ptp(rest), GAPS * np.diff(rest).max()
             )
-            if far and (abs(ends[d]) > 99 or share < 0.1):
+            if far and (ends[d] != 99 or share < 0.1):
                 found.append((d, ends[d], side * values[own]))
                 cells[ends[d]] += weights[own].sum()
     codes: dict[int, tuple[float, ...]] = {}
     for d, end, values in found:
-        if abs(end) > 99 or cells[end] >= LEAST_PILE:  # one 99 may well be a count
+        if end != 99 or cells[end] >= LEAST_PILE:  # one 99 may well be a count
             codes[d] = tuple(sorted({*codes.get(d, ()), float(end), *values.tolist()}))
     return codes
