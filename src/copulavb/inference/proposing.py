@@ -88,7 +88,7 @@ class Proposer:
                 margins = choices.bent(sample, 0 * straight.guess)
             if margins.cost > straight.view.margins.cost:
                 yield (main := self._space("bent", margins))
-            if raw := self._raw():
+            if raw := self._raw(main.view.margins):
                 yield self._space("raw", raw)
         if self.first.K > 1 and main.view.margins.D > 1:
             yield replace(main, name="fisher")
@@ -99,11 +99,12 @@ class Proposer:
         if choices.categories and len(choices.numeric):
             yield self._space("numbers", replace(main.view.margins, categories=()), main.view)
 
-    def _raw(self) -> Margins | None:
+    def _raw(self, main: Margins) -> Margins | None:
         if not self.wide:
-            return self.choices.raw()
-        guessed = self.first.space.view.margins.with_atoms
-        return self.choices.projected(self.sample, self.directions, "raw") if guessed else None
+            return self.choices.raw(main)
+        return (
+            self.choices.projected(self.sample, self.directions, "raw") if main.with_atoms else None
+        )
 
     def _searched(self, space: Space, main: bool) -> Iterator[Candidate]:
         """Fits that make moves, and so choose their own K if it is unknown."""

@@ -47,7 +47,7 @@ class View:
     def scattered(self) -> Array:
         """The points with each cell somewhere in its interval, so that no value is a peak."""
         margins, points = self.margins, self.margins.points(self.sample.X)
-        if margins.projection is None and any(m.has_intervals for m in margins.maps):
+        if margins.projection is None and margins.has_intervals:
             points[:, : margins.D] = scattered(margins.encoder.cells(self.table.X), ~self.gross)
         return points
 

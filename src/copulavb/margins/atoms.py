@@ -54,7 +54,7 @@ def _apart(values: Array, weights: Array, most: int) -> int:
         # The gap is empty where rows were to be expected, or else they thin out towards it.
         empty = gap > 1.9 * spacing and weights[count:][rest < rest[0] + gap].sum() > 12
         start, lower, upper = rest[np.searchsorted(shares, [0.05, 0.25, 0.75])]
-        thin = count == 1 and start - rest[0] > (upper - lower) / 2 + gap / 2
+        thin = count == 1 and start > max(rest[0], values[0] + (upper - lower) / 2)
         beside = 0 if empty else weights[count] if thin else np.inf
         if _excess(own / count, beside, total) > 1 and own < total / 2:
             return count

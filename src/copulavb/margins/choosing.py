@@ -174,23 +174,33 @@ class Choices:
         """The best curves for this partition of a sample, in which -1 marks outliers."""
         return self._margins([self._curved(column, sample, labels) for column in self.columns])
 
-    def raw(self) -> Margins | None:
-        """Without the ranks, piles, atoms and wrap-arounds of `straight`, if it has any."""
-        maps, guessed = dict[int, Map](), list(self._guessed)
+    def raw(self, main: Margins) -> Margins | None:
+        """The `main` margins without their ranks, piles, atoms and wrap-arounds, if they have any."""
+        maps, guessed = (
+            {m.column: replace(m, centre=0.0, scale=1.0) for m in main.maps},
+            [*self._guessed],
+        )
         for column in self.columns:
-            m = maps[column.base.column] = self._as_declared(column)
+            m = self._as_declared(column)
             heaped = column.heaps and not column.ranked  # which is only rounding
             if m.column not in self.declared and (m.atoms or m.turn or (len(m.x) and not heaped)):
                 guessed.append(m.column)
         if not guessed:
             return None
+        ions = {}
         for d in guessed:
             m, whole = maps.get(d, Map(d)), self._whole(d)
-            zeros = any(high == 0 for _, high in m.atoms) or (m.below and m.least == 0)
-            maps[d] = curves.arcsinh(whole) if zeros else whole.base
+            widths = [high - low for low, high in m.atoms if high == 0]
+            ions[d] = max(widths, default=0)
+            zeros = widths or (m.below and m.least == 0)
+            maps[d] = curves.arcsinh(whole, ions[d]) if zeros else whole.base
         categories = tuple(c for c in self.categories if c.column not in maps)
         margins = Margins(_constants(self.table), tuple(maps[d] for d in sorted(maps)), categories)
-        return _scaled(margins, self.table)
+        # Ions are one unit for all columns, and one of mere background should count for little.
+        scaled = _scaled(margins, self.table).maps
+        return replace(
+            margins, maps=tuple(replace(m, scale=1.0) if ions.get(m.column) else m for m in scaled)
+        )
 
     @property
     def are_counts(self) -> bool:

@@ -30,19 +30,20 @@ def normal_scores(column: Column) -> Map:
     return column.by_rank(ndtri(column.shares[:-1]))
 
 
-def arcsinh(column: Column) -> Map:
-    """For amounts that are often 0: straight up to their lower quartile, and logarithmic beyond.
+def arcsinh(column: Column, ion: float) -> Map:
+    """For amounts that are often 0: straight up to c, and logarithmic beyond.
 
-    The zeros then stay beside the small amounts, from which (11) would part them.
+    The zeros then stay beside the small amounts, from which (11) would part them. If their spread
+    shows the size of an `ion`, c is five of those, as in mass cytometry. Else it is a quartile.
     """
-    values, positive = column.values, column.values > 0
-    if positive.sum() < 20:
-        return column.base
-    c, top = np.quantile(
-        values[positive], [0.25, 0.95], weights=column.weights[positive], method="inverted_cdf"
-    )
-    if top < 5 * c:
-        return column.base
+    values, positive, c = column.values, column.values > 0, 5 * ion
+    if not ion:
+        if positive.sum() < 20:
+            return column.base
+        weights = column.weights[positive]
+        c, top = np.quantile(values[positive], [0.25, 0.95], weights=weights, method="inverted_cdf")
+        if top < 5 * c:
+            return column.base
     low, high = np.arcsinh(values[[0, -1]] / c)
     g = np.linspace(low, high, min(int((high - low) / BEND), 200) + 3)
     return replace(column.base, kind="skewed", x=c * np.sinh(g), g=g)

@@ -50,6 +50,10 @@ class Margins:
         return not (self.categories or self.projection) and all(m.straight for m in self.maps)
 
     @cached_property
+    def has_intervals(self) -> bool:
+        return any(m.has_intervals for m in self.maps)
+
+    @cached_property
     def encoder(self) -> Encoder:
         return Encoder(self.maps)
 
@@ -74,7 +78,10 @@ class Margins:
         if self.projection is None:
             self.encoder.fill(X, out)
         else:
-            out[:, :D] = self.projection.scores(self.mapped(X) if completed is None else completed)
+            Z, variances = self._moments(X)
+            out[:, :D] = self.projection.scores(Z if completed is None else completed)
+            if completed is None and self.has_intervals:
+                out[:, D : 2 * D] = variances @ (self.projection.axes / self.projection.scale) ** 2
         level_numbers(self.categories, X, out[:, 2 * D :])
         first = sum(len(category.values) for category in self.categories)
         for c, m in enumerate(self.with_atoms, 2 * D + len(self.categories)):
@@ -96,9 +103,12 @@ class Margins:
 
     def mapped(self, X: Array) -> Array:
         """(n, len(maps)): the cells before any projection."""
+        return self._moments(X)[0]
+
+    def _moments(self, X: Array) -> list[Array]:
         out = np.empty((len(X), 2 * len(self.maps)))
         self.encoder.fill(self._levelled(X), out)
-        return out[:, : len(self.maps)]
+        return np.hsplit(out, 2)
 
     def _levelled(self, X: Array) -> Array:
         if not self.total:

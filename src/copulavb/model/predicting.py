@@ -67,7 +67,7 @@ def log_density(mixture: Mixture, X: Array) -> Array:
     if mixture.factors:
         return _log_density_of_many(mixture, mixture.factors, X)
     margins, encoded = mixture.margins, mixture.margins.encode(X)
-    if margins.plain or margins.projection or not any(m.has_intervals for m in margins.maps):
+    if margins.plain or margins.projection or not margins.has_intervals:
         parts = [logits(encoded, margins.scaling, terms) for terms in mixture.branches]
         log_jacobian = margins.log_jacobian(X)
     else:
