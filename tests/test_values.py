@@ -190,6 +190,8 @@ def test_an_empty_column_is_left_out(estimator):
     with pytest.warns(UserWarning, match="column 'none' is empty"):
         model = estimator(2, random_state=0).fit(X.assign(none=np.nan))
     assert ari(model.labels_, estimator(2, random_state=0).fit_predict(X)) == 1
+    with pytest.raises(ValueError, match="'none', which is empty"):
+        model.sample(given={"none": 1})
     assert np.isnan(model.means_[:, 3]).all() and np.isfinite(model.score(X.assign(none=1)))
 
 
@@ -211,3 +213,31 @@ def test_an_option_that_cannot_apply_is_refused(options, given, message):
     X, places = fitted("doses", 0)[0], np.arange(800)
     with pytest.raises(ValueError, match=message):
         CopulaMixture(**options).fit(X, **({given: places} if given else {}))
+
+
+def test_single_precision_changes_no_atom_and_no_level():
+    r = R(0)
+    y = r.integers(2, size=600)
+    X = np.c_[strewn(r, r.uniform(5, 20, 600), [99.99], 0.2), 0.1 + y / 10, r.normal(5 * y)]
+    model = fit(X, 2)
+    np.testing.assert_allclose(model.score_samples(X.astype("f4")), model.score_samples(X), 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sparse_counts_are_no_outliers(seed):
+    assert fit(R(seed).poisson(0.03, (500, 100)), 2).outliers_.mean() < 0.1
+
+
+def test_nines_in_half_of_the_rows_are_values():
+    r = R(0)
+    X = np.c_[strewn(r, r.uniform(100, 300, 600).round(), [999], 0.5), r.normal(size=600)]
+    model = fit(X, 2)
+    assert (
+        ari(X[:, 0] == 999, model.labels_) == 1 and model.sample(1, given={0: 999})[0][0, 0] == 999
+    )
+
+
+def test_rare_amounts_are_no_ranks():
+    X = fitted("doses", 0)[0] * [0, 1, 1]
+    X[:6, 0] = 120.5, 340.1, 87.3, 910, 455.2, 230.9
+    assert fit(X).margins_[0] != "ordinal"

@@ -102,3 +102,18 @@ def test_dask_weights_are_taken_alike():
     local = CopulaMixture(3, random_state=0).fit(X, sample_weight=W**3)
     lazy = CopulaMixture(3, random_state=0).fit(da.from_array(X, 300), sample_weight=W**3)
     np.testing.assert_allclose(lazy.weights_, local.weights_, atol=1e-6)
+
+
+def test_draws_and_later_batches_keep_the_untrimmed_shares():
+    weights = np.where((Y == 0) & (np.arange(900) < 90), 200, 1.1)
+    model = CopulaMixture(3, random_state=0).fit(X, sample_weight=weights)
+    share = weights[Y == 0].sum() / weights.sum()
+    assert np.bincount(model.sample(5000)[1]).max() / 5000 == pytest.approx(share, abs=0.02)
+    model.partial_fit(X[-5:], sample_weight=weights[-5:])
+    assert model.weights_.max() == pytest.approx(share, abs=0.06)  # the prior counts, among 42 rows
+
+
+def test_a_surveys_batch_after_copies_is_refused():
+    model = VariationalMixture(3).partial_fit(X[:50], sample_weight=np.ones(50))
+    with pytest.raises(ValueError, match="look like a survey's"):
+        model.partial_fit(X, sample_weight=1000 * W)

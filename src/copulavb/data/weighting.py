@@ -16,6 +16,7 @@ from copulavb.data.sample import distinct, draw_pool
 
 WEIGHTINGS = ("auto", "frequency", "sampling")
 FEW_COPIES = 10  # a row, on average
+FEW_ROWS = 1000  # for which a handful of rows may stand as exact classes
 EXAMINED_CELLS = 2_000_000
 # Trimmed weights leave an effective size of a third of the rows or this many, and no heavier row.
 ENOUGH, HEAVIEST = 1000, 3
@@ -38,7 +39,7 @@ def weighting_of(rows: Rows, census: Census, asked: str) -> Weighting:
         )
     if unit:
         return Weighting("frequency", unit)
-    return Weighting("sampling", census.squares / census.weight)
+    return Weighting("sampling", census.weight * float(((rows.weights / census.weight) ** 2).sum()))
 
 
 def _unit_of_counts(rows: Rows, census: Census) -> float | None:
@@ -50,7 +51,7 @@ def _unit_of_counts(rows: Rows, census: Census) -> float | None:
     X, weights = distinct(listed, weights)
     if len(X) < 0.95 * (~np.isnan(listed).all(1)).sum():  # a frequency table lists no row twice
         return None
-    if whole and (census.weight <= FEW_COPIES * census.rows or len(X) < HANDFUL):
+    if whole and census.weight <= max(FEW_COPIES * census.rows, FEW_ROWS * (len(X) < HANDFUL)):
         return 1.0
     if census.rows > size:  # so long a table has rows that were seen once
         return 1.0 if whole and (rows.weights == 1).any() else None
@@ -76,3 +77,14 @@ def trimmed(rows: Rows, weighting: Weighting) -> tuple[Rows, Weighting]:
         return rows, weighting
     rows = replace(rows, weights=np.minimum(weights, cap) / unit)
     return rows, replace(weighting, effect=total / unit / size)
+
+
+def continued(earlier: Weighting, batch: Weighting) -> Weighting:
+    """How a stream's weights are taken, given what its newest batch looks like."""
+    heavy = batch.kind == "sampling" and batch.unit > FEW_COPIES * earlier.unit
+    if earlier.kind == "frequency" and heavy:
+        raise ValueError(
+            "The earlier weights were taken as copies of rows, but this batch's look like a "
+            "survey's. Start again with weighting='sampling', or set weighting='frequency'."
+        )
+    return earlier if earlier.kind else batch

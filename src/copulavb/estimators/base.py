@@ -24,7 +24,7 @@ from copulavb.data.rows import Chunk, Rows
 from copulavb.data.stream import Stream
 from copulavb.data.table import Table, prepare
 from copulavb.data.threads import serial_blas
-from copulavb.data.weighting import WEIGHTINGS, Weighting, weighting_of
+from copulavb.data.weighting import WEIGHTINGS, Weighting, continued, weighting_of
 from copulavb.estimators.inputs import as_rows, as_table, given_row, is_dask
 from copulavb.estimators.mistakes import notice_neighbours_as_y, notice_other_units
 from copulavb.estimators.validation import check_number, check_option, generator
@@ -90,7 +90,7 @@ class Estimator(DensityMixin, BaseEstimator):
             table, vocabulary, weighed = self._prepare(X, sample_weight, rng)
             notice_neighbours_as_y(y, len(table.rows))
             self._publish(self._model_of(self._find(table, vocabulary, rng), vocabulary, weighed))
-            self._sample = streaming.sample_of(table, weighed.weighting)
+            self._sample = streaming.sample_of(table) if weighed.untrimmed is None else None
             self._label(table.rows)
             self._warn_of_faults()
         return self
@@ -109,7 +109,7 @@ class Estimator(DensityMixin, BaseEstimator):
             batch = as_rows(X, sample_weight, vocabulary, self.n_jobs, counted=True)
             census = take_census(batch, self._names)  # so that an error names a row of the batch
             weighting = weighting_of(batch, census, self.weighting)
-            weighting = model.weighting if model and model.weighting.kind else weighting
+            weighting = continued(model.weighting, weighting) if model else weighting
             X = np.array(batch.X[:], dtype=float)
             weights = np.full(len(X), weighting.unit) if batch.weights is None else batch.weights
             stream = Stream(X[:0], np.empty(0))

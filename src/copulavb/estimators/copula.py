@@ -320,6 +320,8 @@ class CopulaMixture(BayesianEstimator):
                 task = near.Task(table, declared, links, names, options, settings, own)
                 found = near.with_layout(task.run(start, independent), layout, adjustment)
                 del links, task  # the graph is as large as the results
+            if linked and weighed.weighting.kind:  # only their ratios have counted
+                weighed = weighed._replace(weighting=replace(weighed.weighting, kind="sampling"))
             self._publish(self._model_of(found, vocabulary, weighed))
             self._label(table.rows)
             r = found.responsibilities

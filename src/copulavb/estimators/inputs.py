@@ -103,16 +103,18 @@ def given_row(
     levels = {c.column: c.values.tolist() for c in margins.categories}
     levels |= {m.column: np.unique(m.x).tolist() for m in margins.maps if m.kind == "ordinal"}
     levels |= {d: [x] for d, x in enumerate(margins.constants.tolist()) if x == x} | vocabulary
-    limits = {m.column: (m.least, m.most) for m in margins.maps}
-    atoms = {m.column: m.atoms for m in margins.maps}
+    maps = {m.column: m for m in margins.maps}
     for d, value in _by_number(given, "given", names, len(row)).items():
+        number, m = isinstance(value, Real) and np.isfinite(float(value)), maps.get(d)
         if d in levels:
             possible, fits = f"one of {listed(map(repr, levels[d]))}", value in levels[d]
+        elif m:
+            possible = f"a number from {m.least:g} to {m.most:g}"
+            fits = number and m.least <= value <= m.most
         else:
-            possible = "a number from {:g} to {:g}".format(*limits[d])
-            number = isinstance(value, Real) and np.isfinite(float(value))
-            fits = number and limits[d][0] <= value <= limits[d][1]
-        fits |= isinstance(value, Real) and any(a <= float(value) <= b for a, b in atoms.get(d, ()))
+            possible, fits = "empty", False
+        if m and number:
+            fits |= m.atom_of(np.array([float(value)]))[0] < len(m.atoms)
         if not fits:
             raise ValueError(
                 f"given has {value!r} for {column_name(d, names)}, which is {possible}."

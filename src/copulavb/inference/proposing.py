@@ -15,6 +15,7 @@ from copulavb.inference.spaces import Space, main_of
 from copulavb.inference.view import View, view_of
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
+from copulavb.margins.wide import are_counts, projected
 
 LADDER = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26)  # the K that are tried when it is unknown
 MOST_EIGENVECTORS = 40
@@ -48,7 +49,7 @@ class Proposer:
         # Round components need one unit for all columns, and a curve has none.
         self.transforms = kind != "spherical" and D > 0
         if self.wide:
-            margins = choices.projected(sample, self.directions)
+            margins = projected(choices, sample, self.directions)
         else:
             margins = choices.straight(kind == "spherical")
         view = view_of(sample, margins)
@@ -83,7 +84,7 @@ class Proposer:
         yield (main := straight)
         if self.transforms:
             if self.wide:
-                margins = choices.projected(sample, self.directions, "ranks")
+                margins = projected(choices, sample, self.directions, "ranks")
             else:
                 margins = choices.bent(sample, 0 * straight.guess)
             if margins.cost > straight.view.margins.cost:
@@ -94,8 +95,8 @@ class Proposer:
             yield replace(main, name="fisher")
         if self.named:  # the user asked for a covariance over all the columns
             return
-        if choices.are_counts:
-            yield self._space("totals", choices.projected(sample, self.directions, "totals"))
+        if are_counts(choices):
+            yield self._space("totals", projected(choices, sample, self.directions, "totals"))
         if choices.categories and len(choices.numeric):
             yield self._space("numbers", replace(main.view.margins, categories=()), main.view)
 
@@ -103,7 +104,9 @@ class Proposer:
         if not self.wide:
             return self.choices.raw(main)
         return (
-            self.choices.projected(self.sample, self.directions, "raw") if main.with_atoms else None
+            projected(self.choices, self.sample, self.directions, "raw")
+            if main.with_atoms
+            else None
         )
 
     def _searched(self, space: Space, main: bool) -> Iterator[Candidate]:

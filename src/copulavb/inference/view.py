@@ -123,7 +123,9 @@ def view_of(table: Table, margins: Margins, blur: Array | None = None) -> View:
     Z = np.nan_to_num(cells)
 
     spread = spread_of(cells, weights)
-    stacked = stacks(weights, D) & (weights < RARE_STACK * weights.sum()) & ~np.isnan(cells).any(1)
+    stacked = stacks(weights, D) & ~np.isnan(cells).any(1)
+    for n in np.flatnonzero(stacked):  # its box would also hold rows that differ in their levels
+        stacked[n] = weights @ (cells == cells[n]).all(1) < RARE_STACK * weights.sum()
     beyond = spread.beyond(cells).any(1)
     has_gross = bool(beyond.any() or stacked.any())
     if margins.projection is None and not table.whole:

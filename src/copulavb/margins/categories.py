@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.margins.maps import SINGLE
 
 MOST_PAIRS = 3000  # of columns, that are searched for one that follows from the other
 
@@ -27,13 +28,14 @@ def level_numbers(categories: Sequence[Category], X: Array, out: Array) -> None:
     first, answered = 0, np.zeros(len(X), bool)
     for c, category in enumerate(categories):
         x, values = X[:, category.column], category.values
-        place = np.searchsorted(values, x).clip(max=len(values) - 1)
+        place = np.searchsorted((values[1:] + values[:-1]) / 2, x)
+        known = np.abs(values[place] - x) <= SINGLE * np.abs(x)
         answered &= category.follows
         speaks = (
             not category.derived if category.source is None else np.isnan(X[:, category.source])
         )
-        out[:, c] = np.where((values[place] == x) & ~answered & speaks, first + place, np.nan)
-        answered |= x == values[-1]
+        out[:, c] = np.where(known & ~answered & speaks, first + place, np.nan)
+        answered |= known & (place == len(values) - 1)
         first += len(values)
 
 

@@ -17,13 +17,10 @@ from copulavb.margins.codes import codes_in
 from copulavb.margins.columns import Column, column_of, tallied, with_atoms
 from copulavb.margins.encoding import Margins
 from copulavb.margins.maps import Map
-from copulavb.margins.projection import by_normal_scores, leading_directions
 
 KINDS = ("linear", "skewed", "ordinal", "circular", "categorical")
 MOST_LEVELS = 1000  # of a category, or of an ordinal column
 MOST_ITEMS = 200  # more columns than this, such as words or pixels, have no levels and no atoms
-RARE_ATOMS = 0.25  # of a column's rows. Leading directions need the other cells
-FEWEST_COUNTS = 12  # columns, from which a row's total may be a nuisance
 
 
 def plain_margins(table: Table, columns: Array, common_scale: bool, rounded: bool) -> Margins:
@@ -32,14 +29,14 @@ def plain_margins(table: Table, columns: Array, common_scale: bool, rounded: boo
     if rounded:
         steps = (column_of(m.column, *tallied(table.X[:, m.column], table.weights)) for m in maps)
         maps = [Map(column.base.column, step=column.base.step) for column in steps]
-    return _scaled(Margins(_constants(table), tuple(maps)), table, common_scale)
+    return _scaled(Margins(constants_of(table), tuple(maps)), table, common_scale)
 
 
 def most_levels(rows: float) -> float:
     return min(MOST_LEVELS, max(rows / 2, 10))
 
 
-def _constants(table: Table) -> Array:
+def constants_of(table: Table) -> Array:
     return np.where(table.census.low == table.census.high, table.census.low, np.nan)
 
 
@@ -88,12 +85,12 @@ class Choices:
         self._once = (
             np.where(stacked, table.weights.min(), table.weights) if stacked.any() else None
         )
-        self._few = len(others) <= MOST_ITEMS
+        self.few = len(others) <= MOST_ITEMS
         # Yes, no and a 9 for "no answer" are three levels.
         self._guessed = [
             d
-            for d in (others if self._few and len(varying) > 1 else ())
-            if d not in declared and len(self._column(d).values) < 3
+            for d in (others if self.few and len(varying) > 1 else ())
+            if d not in declared and len(self.column(d).values) < 3
         ]
         named = sorted(named + self._guessed)
         categories = with_one_hot_sets([self._category(d) for d in named], self.X, table.weights)
@@ -117,10 +114,10 @@ class Choices:
     def _whole(self, d: int) -> Column:
         return column_of(d, *tallied(self.X[:, d], self.table.weights), self.codes.get(d, ()))
 
-    def _column(self, d: int) -> Column:
+    def column(self, d: int) -> Column:
         if d not in self._columns:
             column, kind = self._whole(d), self.declared.get(d)
-            if kind in ("skewed", "circular") or (kind is None and self._few):
+            if kind in ("skewed", "circular") or (kind is None and self.few):
                 counts = (
                     column.weights if self._once is None else tallied(self.X[:, d], self._once)[1]
                 )
@@ -130,10 +127,10 @@ class Choices:
 
     @cached_property
     def columns(self) -> list[Column]:
-        return [self._column(d) for d in self.numeric.tolist()]
+        return [self.column(d) for d in self.numeric.tolist()]
 
     def _margins(self, maps: Sequence[Map], common_scale: bool = False) -> Margins:
-        margins = Margins(_constants(self.table), tuple(maps), self.categories)
+        margins = Margins(constants_of(self.table), tuple(maps), self.categories)
         return _scaled(margins, self.table, common_scale)
 
     def _unbent(self, column: Column) -> Map:
@@ -161,93 +158,35 @@ class Choices:
             )
         return best
 
-    def _as_declared(self, column: Column) -> Map:
+    def as_declared(self, column: Column) -> Map:
         if self.declared.get(column.base.column) != "skewed":
             return self._unbent(column)
         return self._curved(column, self.table, np.zeros(len(self.X), int))
 
     def straight(self, common_scale: bool) -> Margins:
         """No curve but those that were declared."""
-        return self._margins(list(map(self._as_declared, self.columns)), common_scale)
+        return self._margins(list(map(self.as_declared, self.columns)), common_scale)
 
     def bent(self, sample: Table, labels: Array) -> Margins:
         """The best curves for this partition of a sample, in which -1 marks outliers."""
         return self._margins([self._curved(column, sample, labels) for column in self.columns])
 
     def raw(self, main: Margins) -> Margins | None:
-        """The `main` margins without their ranks, piles, atoms and wrap-arounds, if they have any."""
-        maps, guessed = (
-            {m.column: replace(m, centre=0.0, scale=1.0) for m in main.maps},
-            [*self._guessed],
-        )
-        for column in self.columns:
-            m = self._as_declared(column)
-            heaped = column.heaps and not column.ranked  # which is only rounding
-            if m.column not in self.declared and (m.atoms or m.turn or (len(m.x) and not heaped)):
-                guessed.append(m.column)
-        if not guessed:
+        """The `main` margins without their ranks, piles, atoms and wrap-arounds, if any."""
+        maps = {m.column: replace(m, centre=0.0, scale=1.0) for m in main.maps}
+        guesses = [c.base.column for c in self.columns if c.guesses] + self._guessed
+        if not (guesses := [d for d in guesses if d not in self.declared]):
             return None
         ions = {}
-        for d in guessed:
+        for d in guesses:
             m, whole = maps.get(d, Map(d)), self._whole(d)
             widths = [high - low for low, high in m.atoms if high == 0]
             ions[d] = max(widths, default=0)
             zeros = widths or (m.below and m.least == 0)
             maps[d] = curves.arcsinh(whole, ions[d]) if zeros else whole.base
         categories = tuple(c for c in self.categories if c.column not in maps)
-        margins = Margins(_constants(self.table), tuple(maps[d] for d in sorted(maps)), categories)
-        # Ions are one unit for all columns, and one of mere background should count for little.
+        margins = replace(main, maps=tuple(maps[d] for d in sorted(maps)), categories=categories)
+        # Ions are one unit for all columns, and mere background should count for little.
         scaled = _scaled(margins, self.table).maps
-        return replace(
-            margins, maps=tuple(replace(m, scale=1.0) if ions.get(m.column) else m for m in scaled)
-        )
-
-    @property
-    def are_counts(self) -> bool:
-        """Whether rows have totals. Other columns have units, which must not matter."""
-        enough = len(self.numeric) >= FEWEST_COUNTS and not self.table.census.missing
-        if not enough or set(self.declared) & set(self.numeric.tolist()):
-            return False
-        X = self.table.X[:, self.numeric]
-        return bool((X >= 0).all() and not (X % 1).any())
-
-    def projected(self, sample: Table, most: int, how: str = "ranges") -> Margins:
-        """On up to `most` directions of the columns.
-
-        They are scaled by their "ranges", or are normal scores by their "ranks", or are
-        logged shares of the rows' "totals". The "raw" way is by ranges, without atoms.
-        """
-        totals, numeric = how == "totals", self.numeric.tolist()
-        maps = {d: Map(d, codes=() if totals else self.codes.get(d, ())) for d in numeric}
-        for m in (c.base for c in self.columns) if self._few and how in ("ranges", "ranks") else ():
-            if m.atoms and m.shares[-1] > 1 - RARE_ATOMS:
-                maps[m.column] = replace(maps[m.column], atoms=m.atoms, shares=m.shares)
-        X = sample.X.copy()
-        for d, m in ((d, m) for d, m in maps.items() if m.codes or m.atoms):
-            X[m.atom_of(X[:, d]) != len(m.atoms), d] = np.nan
-        if how == "ranks":
-            free = np.setdiff1d(numeric, list(self.declared))
-            maps |= {m.column: m for m in by_normal_scores([maps[d] for d in free.tolist()], X)}
-        own = [d for d in numeric if self.declared.get(d, "linear") != "linear"]
-        maps |= {d: self._as_declared(self._column(d)) for d in own}
-        margins = Margins(_constants(self.table), tuple(maps.values()), self.categories)
-        if totals:
-            margins = replace(margins, total=max(float(np.median(X[:, self.numeric].sum(1))), 1))
-        Z = margins.mapped(X)
-        spread = spread_of(Z, sample.weights)
-        scale = np.where(spread.high > spread.low, spread.high - spread.low, 1.0)
-        ranked = [len(m.x) > 0 and d not in own for d, m in maps.items()]
-        scale[ranked] = 4.0  # about the range of normal scores
-        scale = np.ones_like(scale) if totals else scale
-        X, (low, high) = X[:, self.numeric], (end[self.numeric] for end in self.ends)
-        pile = max(0.02 * len(X), 2)
-        # An end that many rows have is a limit, and amounts have one at 0.
-        top = np.where(((high == X).sum(0) > pile) | (high == 1), high, np.inf)
-        least = np.where((low == X).sum(0) > pile, low, np.where(low >= 0, 0, -np.inf))
-        fields = np.c_[spread.centre, scale, least, top, ~np.any(X % 1 > 0, axis=0)].tolist()
-        for (d, m), (c, s, a, b, u) in zip(maps.items(), fields, strict=True):
-            possible = {} if d in own else {"least": a, "most": b, "unit": u}
-            maps[d] = replace(m, centre=c, scale=s, **possible)
-        Z = np.nan_to_num((Z.clip(spread.low, spread.high) - spread.centre) / scale)
-        projection = leading_directions(Z, sample.weights, most)
-        return replace(margins, maps=tuple(maps.values()), projection=projection)
+        scaled = tuple(replace(m, scale=1.0) if ions.get(m.column) else m for m in scaled)
+        return replace(margins, maps=scaled)

@@ -21,14 +21,14 @@ def codes_in(table: Table, columns: Array) -> dict[int, tuple[float, ...]]:
     """The codes of those columns that have any."""
     found, cells = [], Counter[float]()
     for side, ends in ((1, table.census.high), (-1, table.census.low)):
-        for d in (d for d in columns.tolist() if _NINES.fullmatch(f"{ends[d]:.12g}")):
+        for d in (d for d in columns.tolist() if _NINES.fullmatch(f"{ends[d]:.7g}")):
             values, weights = tallied(side * table.X[:, d], table.weights)
             own = np.isin(values, side * ends[d] + np.arange(-3, 1))  # 997 and 998 go with 999
             rest, share = values[~own], weights[own].sum() / weights.sum()
             far = len(rest) > 1 and side * ends[d] - rest[-1] > max(
                 RANGES * np.ptp(rest), GAPS * np.diff(rest).max()
             )
-            if far and (ends[d] != 99 or share < 0.1):
+            if far and share < (0.1 if ends[d] == 99 else 0.4):
                 found.append((d, ends[d], side * values[own]))
                 cells[ends[d]] += weights[own].sum()
     codes: dict[int, tuple[float, ...]] = {}

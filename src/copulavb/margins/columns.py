@@ -36,7 +36,8 @@ class Column:
         """Whether its values recur so often that they are all that it has, as a rating's are."""
         count = len(self.values)
         recur = self.weights.sum() > 2 * LEAST_PILE * count and not self.base.turn
-        return count > 2 and recur and self.weights.min() >= count - FEW_RANKS
+        rarest, typical = np.quantile(self.weights, [0, 0.5])
+        return count > 2 and recur and typical >= 3 and rarest >= count - FEW_RANKS
 
     @cached_property
     def piles(self) -> tuple[bool, bool]:
@@ -50,6 +51,12 @@ class Column:
     @cached_property
     def heaps(self) -> tuple[Array, Array] | None:
         return spreading(self.values, self.weights, self.base.step)
+
+    @property
+    def guesses(self) -> bool:
+        """Whether its map could hide a gap. A heaped column's is only rounding."""
+        piled = any(self.piles) and not self.heaps
+        return bool(self.base.atoms or self.base.turn or self.ranked or piled)
 
     def mapped(self, kind: str, x: Array, g: Array) -> Map:
         """The map through these knots, with an interval for each pile."""

@@ -155,9 +155,8 @@ class Margins:
         """(n,): what turns the probability of an atom into a density, as h does in (12)."""
         total = np.zeros(len(X))
         for m in self.with_atoms:
-            x = X[:, m.column]
-            for low, high in m.atoms:
-                total -= ((x >= low) & (x <= high)) * np.log(high - low or m.step or 1)
+            widths = np.log([*(high - low or m.step or 1 for low, high in m.atoms), 1])
+            total -= widths[np.nan_to_num(m.atom_of(X[:, m.column]), nan=-1).astype(int)]
         return total
 
     @property

@@ -16,6 +16,7 @@ from copulavb.compiling import kernel
 from copulavb.data.rows import frozen
 
 MOST_ATOMS = 4  # of a column
+SINGLE = 1.2e-7  # the share of a value by which single precision may change it
 CURVE_COST = 4.0  # nats that any map but the identity must gain
 FLATTEST = 1e-9  # the slope at a value that an ordinal column never had
 
@@ -60,11 +61,18 @@ class Map:
     def has_intervals(self) -> bool:
         return bool(self.step or self.below or self.above or (np.diff(self.x) == 0).any())
 
+    @property
+    def holes(self) -> list[tuple[float, float]]:
+        """The ends of each atom and then of each code, with room for single precision's error."""
+        ends = [*self.atoms, *((code, code) for code in self.codes)]
+        room = [min(SINGLE * abs(low), 1e-4 * self.scale) for low, _ in ends]
+        return [(low - r, high + r) for (low, high), r in zip(ends, room, strict=True)]
+
     def atom_of(self, x: Array) -> Array:
         """The number of each cell's atom, len(atoms) for any other value, and NaN for none."""
-        number = np.where(np.isnan(x) | np.isin(x, self.codes), np.nan, len(self.atoms))
-        for i, (low, high) in enumerate(self.atoms):
-            number[(x >= low) & (x <= high)] = i
+        number = np.where(np.isnan(x), np.nan, len(self.atoms))
+        for i, (low, high) in enumerate(self.holes):
+            number[(x >= low) & (x <= high)] = i if i < len(self.atoms) else np.nan
         return number
 
     def unwrapped(self, x: Array) -> Array:
@@ -120,7 +128,7 @@ class Encoder:
     """Several maps, in the arrays that the compiled loop reads."""
 
     def __init__(self, maps: Sequence[Map]) -> None:
-        holes = [(*((code, code) for code in m.codes), *m.atoms) for m in maps]
+        holes = [m.holes if m.atoms or m.codes else [] for m in maps]
         knots = np.cumsum([0, *(len(m.x) for m in maps)]).tolist()
         starts = np.cumsum([0, *map(len, holes)]).tolist()
         records = [

@@ -28,12 +28,21 @@ def mixture_of(found: Found, predictive: bool = False) -> Mixture:
 
 
 def _density(
-    mixture: Mixture, divide: Callable[[], Parts | None] | None, sample: tuple[Array, Array] | None
+    mixture: Mixture,
+    divide: Callable[[], Parts | None] | None,
+    sample: tuple[Array, Array] | None,
+    shares: Array | None,
 ) -> Mixture:
+    """A wide table gives its `sample`, and trimmed weights the clusters' true `shares`."""
     if parts := divide() if divide else None:
-        terms = parts.q.predictive
-        return Mixture(parts.margins, (terms,), np.ones(1), parts.clusters, parts.factors)
-    return replace(mixture, factors=factors_of(mixture.margins, *sample)[0]) if sample else mixture
+        mixture = Mixture(parts.margins, (parts.q.predictive,), np.ones(1), *parts[2:])
+    elif sample:
+        mixture = replace(mixture, factors=factors_of(mixture.margins, *sample)[0])
+    if shares is None:
+        return mixture
+    (terms,) = mixture.branches
+    change = np.log(shares / mixture.by_cluster(np.exp(terms.log_weights)))[mixture.clusters]
+    return replace(mixture, branches=(replace(terms, log_weights=terms.log_weights + change),))
 
 
 def _with_derived_levels(found: Found) -> Found:
@@ -85,9 +94,10 @@ def model_of(found: Found, vocabulary: Vocabulary, untrimmed: Any = None) -> Mod
         pseudo = own + view.log_jacobian
     unknown: Callable[[], Array] = partial(np.full, K, np.nan)
     sample = (view.table.X, view.table.weights) if view.margins.projection else None
+    shares = None if untrimmed is None else moments.weights
     return Model(
         labelling,
-        Lazy(partial(_density, mixture_of(found, predictive=True), found.parts, sample)),
+        Lazy(partial(_density, mixture_of(found, predictive=True), found.parts, sample, shares)),
         moments,
         view.boxes,
         q.summary,

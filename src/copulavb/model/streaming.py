@@ -31,9 +31,9 @@ from copulavb.model.record import Model
 GROWTH = 1.5  # the fit starts afresh whenever the stream has grown by this factor
 
 
-def sample_of(table: Table, weighting: Weighting) -> Stream:
+def sample_of(table: Table) -> Stream:
     """Real rows that stand for those of a fit."""
-    total = table.census.weight / weighting.effect
+    total = table.census.weight
     return Stream(table.X, table.weights * (total / table.weights.sum()), table.whole, total)
 
 

@@ -13,11 +13,10 @@ from copulavb.arrays import Array
 from copulavb.data.table import Table
 from copulavb.margins.columns import tallied
 from copulavb.margins.encoding import Margins
-from copulavb.margins.maps import Map
+from copulavb.margins.maps import SINGLE, Map
 
 STRAY = 1e-3  # a cell whose like is rarer than this makes its row an outlier
 REACH = 10  # ranges beyond its own, at which a column is cut off if leading directions hide it
-ROUNDING = 1e-6  # of a value, which single precision may change
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Domain:
         """Of a cell that is at least as far from the possible values, or 0 if it is one."""
         distance = np.abs(x - self.nearest(x))
         beyond = np.log(self.novelty) - (distance / self.scale if self.scale else 0)
-        return np.where(distance > ROUNDING * np.minimum(np.abs(x), 1e3 * self.scale), beyond, 0)
+        return np.where(distance > SINGLE * np.minimum(np.abs(x), 1e3 * self.scale), beyond, 0)
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ def support_of(
 def _limits(m: Map, declared: bool) -> tuple[float, float]:
     """Where rows are stopped. A circle has no ends, unless it was only guessed to be one."""
     if m.turn:
-        return (-np.inf, np.inf) if declared else (m.least - m.turn / 2, m.most + m.turn / 2)
+        return (-np.inf, np.inf) if declared else (m.least - 1e-4 * m.turn, m.most + 1e-4 * m.turn)
     ends = np.ravel(m.atoms)
     least = m.least if m.below or m.least in ends else -np.inf
     least = min([least, *(low for low, high in m.atoms if low < high)])

@@ -25,6 +25,7 @@ from copulavb.inference.starts import kmeans
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
 from copulavb.margins.shifts import Adjustment, Offsets, Trend
+from copulavb.margins.wide import projected
 
 SAMPLE_ROWS, SAMPLE_GROUPS = 2000, 60
 MOST_ROWS = 200_000  # from which offsets are finally estimated, and residuals compared
@@ -52,7 +53,7 @@ def adjustment_for(
     if not len(choices.numeric):
         return None
     if len(choices.numeric) > WIDE:
-        options = [choices.projected(small, DIRECTIONS)]
+        options = [projected(choices, small, DIRECTIONS)]
     else:
         options = [choices.straight(False)]
         if layout.grouped and (table.census.low[choices.numeric] >= 0).any():
