@@ -64,6 +64,7 @@ nav:
   - Measurements:
       - evidence.md
       - tables.md
+      - density.md
       - imputing.md
       - speed.md
       - data.md
