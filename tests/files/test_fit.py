@@ -139,9 +139,9 @@ def test_memory_does_not_grow_with_the_table(run, small_blocks, suffix):
         frame, truth = blobs(n)
         frame = frame.assign(note="x" * 500)
         getattr(frame, f"to_{suffix}")(f"t.{suffix}", index=False)
-        options = "--encoding utf-8 --separator ,"
+        options = ["--encoding utf-8 --separator ,"] if suffix == "csv" else []
         tracemalloc.start()
-        run(f"predict out/model.json t.{suffix} {options} --out labelled.csv")
+        run(f"predict out/model.json t.{suffix}", *options, "--out labelled.csv")
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert adjusted_rand_score(truth, pd.read_csv("labelled.csv")["cluster"]) == 1

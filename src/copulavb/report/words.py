@@ -136,13 +136,13 @@ def columns(model: Any) -> list[str]:
         for remark, where in _remarks(m):
             remarks[remark].append(f"{names[m.column]} at {where}" if where else names[m.column])
     for c in margins.categories:
-        if c.codes:
-            remarks[_CODES].append(f"{names[c.column]} at {_values(c.codes)}")
         if c.source is not None:
             remarks[_DERIVED].append(f"{names[c.column]} from {names[c.source]}")
         if c.follows:
             remarks[_ONE_HOT].append(names[c.column])
-    changed = {m.column for m in margins.maps if margins.total or any(_remarks(m))}
+    for j, codes in margins.codes.items():
+        remarks[_CODES] += [f"{code:g} in {names[j]}" for code in codes]
+    changed = {m.column for m in margins.maps if margins.total or m.codes or any(_remarks(m))}
     lines = []
     for kind, phrase in _KINDS.items():
         own = [(j, str(name)) for j, name in enumerate(kinds) if kinds[name] == kind]
@@ -159,8 +159,6 @@ def columns(model: Any) -> list[str]:
 
 def _remarks(m: Map) -> Iterator[tuple[str, str]]:
     """What was done to a column beside its curve, and at which values."""
-    if m.codes:
-        yield _CODES, _values(m.codes)
     if m.atoms:
         places = (f"{a:g}" if a == b else f"{a:g} to {b:g}" for a, b in m.atoms)
         yield "Kept apart from the other values, with a share in each cluster", " and ".join(places)
