@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from drawn import fit, gaussians, yes_no
 from sklearn.datasets import make_circles
 from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.metrics import f1_score
@@ -13,17 +14,6 @@ from copulavb.inference import clustering
 from copulavb.inference.choice import choose
 from copulavb.inference.partitions import agreements
 from copulavb.report.words import verdict
-
-
-def fit(X, K="auto", seed=0, **keywords):
-    return CopulaMixture(K, random_state=seed).fit(X, **keywords)
-
-
-def gaussians(weights, means, deviations, n, seed=0):
-    rng = np.random.default_rng(seed)
-    means = np.array(means, float).reshape(len(weights), -1)
-    y = rng.choice(len(weights), n, p=np.array(weights) / sum(weights))
-    return means[y] + rng.normal(size=(n, means.shape[1])) * np.array(deviations)[y, None], y
 
 
 @pytest.mark.parametrize("K", ["auto", 3])
@@ -68,15 +58,6 @@ def test_one_percent_six_deviations_away():
     X, y = gaussians([0.99, 0.01], [[0, 0], [6, 0]], [1, 1], 1000)
     model = fit(X)
     assert ari(y, np.where(model.outliers_, -1, model.labels_)) > 0.85
-
-
-def yes_no(seed, chances, shares, n):
-    """An exact latent class model: yes/no answers, independent within a class."""
-    rng = np.random.default_rng(seed)
-    z = rng.choice(len(shares), n, p=shares)
-    chances = np.array(chances)
-    answers = rng.random((n, chances.shape[1])) < chances[z]
-    return pd.DataFrame(answers.astype(int)).add_prefix("q"), z
 
 
 def ratings(seed):

@@ -32,13 +32,12 @@ class Weighting:
 def weighting_of(rows: Rows, census: Census, asked: str) -> Weighting:
     if rows.weights is None or not census.rows:
         return Weighting()
-    unit = None if asked == "sampling" else _unit_of_counts(rows, census)
-    if asked == "frequency":  # shares would be hardly any rows at all
-        return Weighting(
-            asked, 1.0 if census.weight >= census.rows else unit or census.weight / census.rows
-        )
-    if unit:
+    if asked == "frequency" and census.weight >= census.rows:
+        return Weighting(asked)
+    if asked != "sampling" and (unit := _unit_of_counts(rows, census)):
         return Weighting("frequency", unit)
+    if asked == "frequency":  # shares would be hardly any rows at all
+        return Weighting(asked, census.weight / census.rows)
     return Weighting("sampling", census.weight * float(((rows.weights / census.weight) ** 2).sum()))
 
 

@@ -308,10 +308,8 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """The most probable cluster of each row, (N,). An outlier gets the nearest."""
-        rows = self._new_rows(X)
-        return _decode(self._visit(rows, predicting.assignments, predicting.guarded(self.model_)))[
-            0
-        ]
+        rows, mixture = self._new_rows(X), predicting.guarded(self.model_)
+        return _decode(self._visit(rows, predicting.assignments, mixture))[0]
 
     def is_outlier(self, X: Any) -> Array:
         """Whether each row has an impossible value, or is likelier to be stray clutter, (N,)."""
