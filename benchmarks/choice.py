@@ -105,12 +105,12 @@ def by_fold(examples, without=()):
     ]
 
 
-def accuracy(examples, folds, mode):
+def accuracy(examples, folds, mode, group=group):
     """The mean ARI of the chosen candidates, out of fold."""
     found = []
     for e in examples:
-        scores = folds[fold(e.source)].score(e.measured)
-        chosen = choice.decide(e.measured, scores, e.K if mode == "given" else None, np.ones(2))
+        scores = folds[fold(e.source)].score(e.pool)
+        chosen = choice.decide(e.pool, scores, e.K if mode == "given" else None, np.ones(2))
         found.append((group(e.source), e.ari[chosen.number]))
     return pd.DataFrame(found).groupby(0)[1].mean()
 
@@ -119,7 +119,7 @@ def fitted(examples, mode, whole):
     """Weights for each fold, and if `whole` for all the tables after them."""
     folds = by_fold(examples) + ([weights.fit(examples)] if whole else [])
     if mode == "unknown":
-        scores = [folds[fold(e.source)].score(e.measured) for e in examples]
+        scores = [folds[fold(e.source)].score(e.pool) for e in examples]
         calibration = weights.calibration(examples, scores)
         folds = [w._replace(calibration=calibration) for w in folds]
     return folds
@@ -154,7 +154,7 @@ def whole_fit(source, mode, seed, learned):
     warnings.simplefilter("ignore")
     frame, truth = source.read()
     K = int(truth.max()) + 1
-    with patch.object(choice, "learned", (lambda: learned) if learned else choice.learned):
+    with patch.object(choice, "learned", (lambda rows: learned) if learned else choice.learned):
         start = process_time()
         model = CopulaMixture(K if mode == "given" else "auto", random_state=seed).fit(frame)
         seconds = process_time() - start
@@ -232,19 +232,31 @@ def judge(real, folds, count, cache):
     print(f"\nTwo seeds agree on K on {same.mean():.0%} of the real tables.")
 
 
-def main():
+def write(folds, rows):
+    """Put the weights for all the examples in the package."""
+    rounded = np.vectorize(lambda x: float(f"{x:.4g}"))
+    stored = {m: {k: rounded(v).tolist() for k, v in folds[m][-1]._asdict().items()} for m in MODES}
+    text = json.dumps(stored, separators=(",", ":")).replace('],"', '],\n"').replace('},"', '},\n"')
+    (Path(choice.__file__).parent / f"weights/{rows}.json").write_text(text + "\n")
+
+
+def parsed(description, seeds, fresh):
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--cache", type=Path, required=True, metavar="DIR")
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-    parser.add_argument("--seeds", type=int, default=24, help="of each family, to fit to")
-    parser.add_argument("--fresh", type=int, default=10, help="of each family, to judge on")
+    parser.add_argument("--seeds", type=int, default=seeds, help="of each family, to fit to")
+    parser.add_argument("--fresh", type=int, default=fresh, help="of each family, to judge on")
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
+    return options
 
+
+def main():
+    options = parsed(__doc__, seeds=24, fresh=10)
     real = corpus.real(options.data)
     sources = real + corpus.parts(real, 3) + corpus.drawn(0, options.seeds)
     examples = {
@@ -259,16 +271,7 @@ def main():
     full = {mode: accuracy(examples[mode], folds[mode], mode) for mode in MODES}
     show("The chosen candidates, out of fold", pd.DataFrame(full))
     if options.write:
-        rounded = np.vectorize(lambda x: float(f"{x:.4g}"))
-        stored = {
-            m: {k: rounded(v).tolist() for k, v in folds[m][-1]._asdict().items()} for m in MODES
-        }
-        text = (
-            json.dumps(stored, separators=(",", ":"))
-            .replace('],"', '],\n"')
-            .replace('},"', '},\n"')
-        )
-        Path(choice.__file__).with_name("weights.json").write_text(text + "\n")
+        write(folds, "independent")
     if "ablate" in options.steps:
         off = [("space", s) for s in SPACES] + [("method", m) for m in METHODS]
         off += [("features", f) for f in FEATURES]

@@ -1,14 +1,9 @@
-"""Accuracy with neighbours: the adjusted Rand index at the true K, with default settings.
+"""Other uses of neighbours: python benchmarks/neighbours.py DATA [--parts known shapes scenario]
 
-    python benchmarks/neighbours.py DATA [--parts real known shapes scenario harm] [--seeds 3]
-
-DATA holds `tables/` (see tables.py), `series/`, `regions/` and `neighbours/`. In the last three,
-NAME.csv.gz has the columns f0, f1, ..., `label`, and x, y, z or t, or else a list of edges beside
-it in NAME.edges.csv.gz. Beside each figure stands that of scikit-learn's `GaussianMixture` on the
-same rows, and of our own fit without the neighbours where that is the question. For a series so
-does that of hmmlearn's `GaussianHMM`, if it is installed: full covariances, the best of 5 starts,
-and its default of 10 iterations. "known" gives five labelled spots a layer on the DLPFC slices,
-and scores the others. "scenario" and "harm" draw their own data.
+DATA holds `tables/` (see tables.py) and the sets with positions (see choice_places.py, which has
+the default fit's accuracy). The figure is the adjusted Rand index at the true K, beside that of
+scikit-learn's `GaussianMixture`. "known" gives five labelled rows of each class, and scores the
+others. "field" is `copula="field"` on the slices of cortex. "scenario" draws its own data.
 """
 
 import argparse
@@ -16,20 +11,18 @@ import re
 import time
 import warnings
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import places
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from copulavb import CopulaMixture
 from copulavb.experiments.scenario_data import draw_scenario
 
-FOLDERS = ("series", "regions", "neighbours")
 SHAPES = ("spiral", "jain", "chainlink", "aggregation")
 
 
@@ -42,31 +35,22 @@ class Case(NamedTuple):
     neighbours: dict[str, Any]
 
 
-def real(data: Path, seed: int) -> Iterator[Case]:
-    paths = [path for name in FOLDERS for path in sorted((data / name).glob("*.csv.gz"))]
-    if not paths:
-        raise SystemExit(f"There are no tables in {data / 'neighbours'}.")
-    for path in (path for path in paths if ".edges" not in path.name):
-        name, table = path.name.split(".")[0], pd.read_csv(path)
-        if positions := [column for column in "xyzt" if column in table]:
-            neighbours = {"coords": table[positions], "groups": table.get("group")}
-        else:
-            i, j = pd.read_csv(path.with_name(f"{name}.edges.csv.gz")).to_numpy().T
-            neighbours = {"graph": sparse.coo_array((np.ones(len(i)), (i, j)), (len(table),) * 2)}
-        X = table.filter(regex=r"^f\d").to_numpy()
-        yield Case(path.parent.name, name, X, pd.factorize(table["label"])[0], {}, neighbours)
-
-
 def known(data: Path, seed: int) -> Iterator[Case]:
     rng = np.random.default_rng(seed)
-    for case in real(data, seed):
-        if case.group == "neighbours" and case.name.startswith("dlpfc"):
-            layers = (np.flatnonzero(case.truth == k) for k in range(case.truth.max() + 1))
-            spots = np.concatenate([rng.choice(layer, 5, replace=False) for layer in layers])
-            given = np.isin(np.arange(len(case.X)), spots)
-            neighbours = case.neighbours | {"known": np.where(given, case.truth, -1)}
-            truth = np.where(given, -1, case.truth)
-            yield case._replace(group="known", truth=truth, neighbours=neighbours)
+    for place in places.real(data):
+        X, truth, given = place.read()
+        classes = (np.flatnonzero(truth == k) for k in range(truth.max() + 1))
+        rows = np.concatenate([rng.permutation(own)[: min(5, len(own) - 1)] for own in classes])
+        told = np.isin(np.arange(len(X)), rows)
+        given["known"], kind = np.where(told, truth, -1), place.kind
+        kind = "cortex" if place.study == "dlpfc" else kind
+        yield Case(f"known, {kind}", place.name, X, np.where(told, -1, truth), {}, given)
+
+
+def field(data: Path, seed: int) -> Iterator[Case]:
+    for place in (place for place in places.real(data) if place.study == "dlpfc"):
+        X, truth, given = place.read()
+        yield Case("field", place.name, X, truth, {"copula": "field"}, given)
 
 
 def shapes(data: Path, seed: int) -> Iterator[Case]:
@@ -83,27 +67,6 @@ def scenario(data: Path, seed: int) -> Iterator[Case]:
         yield Case(f"scenario D, {copula}", "D", drawn.X, drawn.labels, *given)
 
 
-def harm(data: Path, seed: int) -> Iterator[Case]:
-    """Positions that have nothing to do with the labels."""
-    rng = np.random.default_rng(seed)
-    for share in (0.5, 0.15):
-        truth = (rng.random(2500) < share).astype(int)
-        X = rng.standard_normal((2500, 2)) + 2.2 * truth[:, None]
-        for kind, coords in (("plane", rng.random((2500, 2))), ("time", np.arange(2500))):
-            name = f"{kind}, weights {1 - share}/{share}"
-            yield Case("unrelated positions", name, X, truth, {}, {"coords": coords})
-
-
-def hidden_markov(case: Case, K: int, seed: int) -> np.ndarray:
-    from hmmlearn.hmm import GaussianHMM
-
-    groups = case.neighbours["groups"]
-    lengths = None if groups is None else np.bincount(pd.factorize(groups)[0])
-    X = (case.X - case.X.mean(0)) / case.X.std(0)
-    models = [GaussianHMM(K, "full", random_state=5 * seed + i).fit(X, lengths) for i in range(5)]
-    return max(models, key=lambda model: model.monitor_.history[-1]).predict(X, lengths)
-
-
 def measure(case: Case, seed: int, options: dict[str, Any]) -> dict[str, Any]:
     K, known = int(case.truth.max()) + 1, case.truth >= 0
 
@@ -117,27 +80,19 @@ def measure(case: Case, seed: int, options: dict[str, Any]) -> dict[str, Any]:
     row |= {"K": K, "K used": model.n_components_}
     row |= {"dependence": model.dependence_, "copulavb": ari(model.labels_)}
     row["scikit-learn"] = ari(GaussianMixture(K, random_state=seed).fit_predict(case.X))
-    if case.group == "series" and find_spec("hmmlearn"):
-        began = time.perf_counter()
-        row["hmmlearn"] = ari(hidden_markov(case, K, seed))
-        row["its seconds"] = time.perf_counter() - began
-    if case.group == "unrelated positions":
-        row["without positions"] = ari(CopulaMixture(K, random_state=seed).fit_predict(case.X))
     return row
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (real, known, shapes, scenario, harm)}
+    parts = {part.__name__: part for part in (known, field, shapes, scenario)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--find-k", action="store_true", help="let copulavb choose K")
-    parser.add_argument("--field", action="store_true", help="use it wherever there are positions")
     parser.add_argument("--only", default="", help="a pattern for GROUP/SET")
     arguments = parser.parse_args()
     options = {"n_components": "auto"} if arguments.find_k else {}
-    options |= {"copula": "field"} if arguments.field else {}
     warnings.filterwarnings("ignore", "No dependence was found")
     warm = np.random.default_rng(0).normal(size=(200, 2)) + 3 * (np.arange(200) // 100)[:, None]
     CopulaMixture(2).fit(warm, coords=np.arange(200))  # loads the loops
@@ -146,8 +101,7 @@ def main() -> None:
         for part in arguments.parts
         for seed in range(arguments.seeds)
         for case in parts[part](arguments.data, seed)
-        if not (arguments.field and "graph" in case.neighbours)
-        and re.search(arguments.only, f"{case.group}/{case.name}")
+        if re.search(arguments.only, f"{case.group}/{case.name}")
     )
     by_set = results.groupby(["group", "set"]).mean()
     for table in (by_set, by_set.groupby("group").mean()):

@@ -362,7 +362,11 @@ def unrelated(rng):
     N = len(y)
     links = _linked(N, *rng.integers(N, size=(2, 3 * N)))
     given = [{"coords": np.arange(N)}, {"coords": rng.random((N, 2))}, links][kind]
-    return _rows(rng, y, rng.uniform(3, 6)), y, given
+    X = _rows(rng, y, rng.uniform(3, 6))
+    if kind < 2 and rng.random() < 0.5:
+        given["groups"] = groups = np.arange(N) * _count(rng, 2, 6) // N
+        X += rng.uniform(1, 4) * rng.normal(size=(6, X.shape[1]))[groups]
+    return X, y, given
 
 
 SERIES = [lasting, cyclic, brief, volatile, oscillating, autoregressive, drifting, movement]

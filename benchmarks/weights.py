@@ -8,9 +8,10 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from copulavb.inference.choice import REACH, Weights, decide, gate_inputs, probability_of_k
-from copulavb.inference.features import features
+from copulavb.inference import features
+from copulavb.inference.choice import REACH, Pool, Weights, decide, gate_inputs, probability_of_k
 from copulavb.inference.measures import Measured
+from copulavb.inference.neighbours import features as placed_features
 
 SOFTNESS = 0.07  # in ARI, of the target softmax over a table's candidates
 RIGHT_K = {True: 0.03, False: 0.1}  # in ARI, on real tables and on simulated ones
@@ -28,6 +29,11 @@ class Example(NamedTuple):
     @property
     def real(self) -> bool:
         return self.source.path is not None
+
+    @property
+    def pool(self) -> Pool:
+        own = features if isinstance(self.measured, Measured) else placed_features
+        return own.pool_of(self.measured)
 
     def take(self, kept: np.ndarray) -> "Example":
         return self._replace(measured=self.measured.take(kept), ari=self.ari[kept])
@@ -94,9 +100,13 @@ def fit_arrays(xs, bests, targets, real, without=()) -> Weights:
 
 def fit(examples: list[Example], without: tuple[str, ...] = ()) -> Weights:
     """Features whose names hold any text in `without` play no part."""
-    values, bests = zip(*(features(e.measured) for e in examples), strict=True)
-    unused = [i for i, name in enumerate(values[0]) if any(text in name for text in without)]
-    xs, targets = [np.column_stack([*v.values()]) for v in values], [e.target for e in examples]
+    pools = [e.pool for e in examples]
+    unused = [i for i, name in enumerate(pools[0].features) if any(t in name for t in without)]
+    xs, bests, targets = (
+        [p.values for p in pools],
+        [p.best for p in pools],
+        [e.target for e in examples],
+    )
     real = np.array([e.real for e in examples])
     return fit_arrays(xs, bests, targets, real, unused)
 
@@ -105,9 +115,7 @@ def calibration(examples: list[Example], scores: list[np.ndarray]) -> np.ndarray
     """By the likelihood of the true K, under `scores` from other folds. Real tables count half."""
     real = np.array([e.real for e in examples])
     shares = np.where(real, 1 / real.sum(), 1 / (~real).sum())
-    choices = (
-        decide(e.measured, s, None, np.ones(2)) for e, s in zip(examples, scores, strict=True)
-    )
+    choices = (decide(e.pool, s, None, np.ones(2)) for e, s in zip(examples, scores, strict=True))
     expected = [choice.expected[choice.number] for choice in choices]
 
     def loss(logs):

@@ -17,7 +17,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 
 from copulavb import CopulaMixture
 from copulavb.data import shards
-from copulavb.inference.neighbours import fitting, patches
+from copulavb.inference.neighbours import patches
 
 GROUPS, SIDE = 6, 24
 N = GROUPS * SIDE**2
@@ -59,7 +59,7 @@ def assert_same(spread, local):
 def divide(monkeypatch):
     """Three shards, searched in patches of half the rows."""
     monkeypatch.setattr(shards, "SHARD_ROWS", N // 3)
-    monkeypatch.setattr(fitting, "WHOLE_UP_TO", N // 3)
+    monkeypatch.setattr(patches, "WHOLE_UP_TO", N // 3)
     monkeypatch.setattr(patches, "PATCH_ROWS", N // 2)
     monkeypatch.setattr(patches, "PATCHES", 20)
 
@@ -151,8 +151,7 @@ def test_some_columns_and_rows_of_a_parquet_file(tmp_path):
     assert_same(spread, local)
 
 
-def test_a_rough_start_is_never_the_answer(monkeypatch):
-    monkeypatch.setattr("copulavb.estimators.copula.POOL_ROWS", N // 2)
+def test_a_fit_to_the_patches_is_never_the_answer(divided):
     X, given, truth = study("slides")
     assert ari(fit(X, **given).labels_, truth) > 0.9
     X = np.random.default_rng(0).permutation(X)

@@ -9,7 +9,7 @@ from sklearn.datasets import make_circles
 from sklearn.metrics import adjusted_rand_score as ari
 
 from copulavb import CopulaMixture, load
-from copulavb.inference.neighbours import fitting, patches, tiles
+from copulavb.inference.neighbours import patches, tiles
 
 MEANS = np.array([[0, 0], [1.8, 0.4], [0.5, 2.0]])
 
@@ -251,7 +251,7 @@ def test_new_positions_must_be_of_the_same_kind(model):
 def test_searching_in_patches_and_finishing_in_tiles_changes_little(data, monkeypatch):
     X, coords, _ = data(3000)
     whole = fit(X, coords=coords)
-    monkeypatch.setattr(fitting, "WHOLE_UP_TO", 2000)
+    monkeypatch.setattr(patches, "WHOLE_UP_TO", 2000)
     monkeypatch.setattr(patches, "PATCH_ROWS", 1500)
     monkeypatch.setattr(patches, "PATCHES", 15)
     for rows in (3000, 700):
@@ -293,3 +293,25 @@ def test_a_dense_field_too_large_for_memory_is_refused():
     N = 1_000_000
     with pytest.raises(ValueError, match="Lower rank"):
         fit(np.zeros((N, 1)), coords=np.arange(N), copula="field", rank=N)
+
+
+@pytest.mark.parametrize("data", [section, series])
+@pytest.mark.parametrize("given", ["nothing", "K", "labels"])
+def test_other_numbers_and_stability_are_weighed(data, given):
+    X, coords, labels = data()
+    known = np.where(np.arange(900) % 40 == 0, labels, -1) if given == "labels" else None
+    model = CopulaMixture(5 if given == "K" else "auto", random_state=0)
+    probability = model.fit(X, coords=coords, known=known).alternatives_.probability
+    assert probability.sum() == pytest.approx(1) and probability.idxmax() == 3
+    assert probability[:2].any() == (given != "labels")
+    assert model.alternatives_.loc[model.n_components_].notna().all()
+    assert (model.stability_.min() > 0.85) == (given != "K")
+
+
+def test_selection_by_bound_takes_the_best_score_even_if_it_slices_a_drift():
+    rng, xy = np.random.default_rng(0), np.indices((30, 30)).reshape(2, -1).T
+    drift = gaussian_filter(rng.normal(size=(30, 30, 2)), (1.5, 1.5, 0)).reshape(-1, 2)
+    X = drift / drift.std() + 5 * (xy[:, :1] > 14)
+    default, bound = (fit(X, "auto", coords=xy, selection=way) for way in ("agreement", "bound"))
+    assert bound.n_components_ > default.n_components_ == 2
+    assert bound.pseudo_likelihood_ > default.pseudo_likelihood_

@@ -80,3 +80,25 @@ def test_predict_asks_for_groups_only_without_them(run):
     run("fit lots.csv -k 2 --groups batch --out out")
     assert "Give groups" not in run("predict out/model.json lots.csv").stderr
     assert "Give groups" in run("predict out/model.json lots.csv --independent").stderr
+
+
+def test_causal_labels_do_not_change_as_rows_arrive(run):
+    run("fit log.csv -k 2 --coords time --groups machine --out out")
+    pd.read_csv("sorted.csv")[:60].to_csv("early.csv", index=False)
+    for name in ("sorted", "early"):
+        run(f"predict out/model.json {name}.csv --causal --out {name}_live.csv")
+    whole, early = (pd.read_csv(f"{name}_live.csv") for name in ("sorted", "early"))
+    pd.testing.assert_frame_equal(whole[:60], early)
+    run("fit log.csv -k 2 --columns level --out plain")
+    assert "a series" in run("predict plain/model.json log.csv --causal", status=1).stderr
+
+
+def test_impute_gives_a_cell_its_groups_offset(run):
+    rng = np.random.default_rng(0)
+    batch, y = np.arange(900) % 3, rng.integers(2, size=(900, 1))
+    X = rng.normal(size=(900, 2)) + y * [6, 0] + 10 * batch[:, None]
+    frame = pd.DataFrame(X, columns=["u", "v"]).assign(batch=batch)
+    frame.assign(v=frame.v.mask(frame.index < 30)).to_csv("lots.csv", index=False)
+    run("fit lots.csv -k 2 --groups batch --out out")
+    run("impute out/model.json lots.csv --out filled.csv")
+    assert abs(pd.read_csv("filled.csv").v - 10 * batch)[:30].max() < 0.5

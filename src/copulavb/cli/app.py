@@ -323,6 +323,7 @@ def predict(
     edges_from: EdgesFrom = None,
     groups: Groups = None,
     independent: Annotated[bool, _neighbours("Use no neighbours, even if the fit did.")] = False,
+    causal: Annotated[bool, _neighbours("In a series, let no later row inform a row.")] = False,
     encoding: Encoding = None,
     separator: Separator = None,
     decimal: Decimal = None,
@@ -345,6 +346,7 @@ def predict(
             reading,
             roles,
             independent,
+            causal,
             probabilities,
             _file_or_none(out),
         )

@@ -11,7 +11,7 @@ import pandas as pd
 
 import copulavb
 from copulavb.cli.inputs import Inputs, Roles, open_with_notes
-from copulavb.cli.results import blockwise, check_units
+from copulavb.cli.results import adjusted_rows, blockwise, check_units
 from copulavb.cli.saved import (
     check_output,
     destination,
@@ -23,10 +23,12 @@ from copulavb.cli.saved import (
 )
 from copulavb.cli.terminal import progress, say
 from copulavb.geometry import centre_and_spread, maps_of
+from copulavb.io.columns import find_columns
 from copulavb.io.filling import filled_cells, filled_text
 from copulavb.io.output import defuse
 from copulavb.io.scan import Column
 from copulavb.io.source import Block, ReadOptions
+from copulavb.io.table import TableFile
 from copulavb.progress import report
 from copulavb.wording import counted, listed
 
@@ -43,8 +45,9 @@ def run(
         table = stack.enter_context(open_with_notes(path, reading))
         if table.source.sparse:
             raise ValueError("impute fills empty cells, but those of a sparse matrix are zeros.")
-        inputs = inputs_for(model, table, Roles(columns), [], [])
-        check_units(model, inputs.X.set_axis(model_names(model), axis=1))
+        inputs = inputs_for(model, table, Roles(columns), *_places(model, table))
+        named = inputs._replace(X=inputs.X.set_axis(model_names(model), axis=1))
+        check_units(model, named.X, adjusted_rows(model, named))
         stack.enter_context(blockwise())
         dialect = table.source.dialect
         as_parquet = out is not None and out.suffix.lower() in (".parquet", ".pq")
@@ -63,13 +66,28 @@ def run(
         say(f"Wrote {out}")
 
 
+def _places(model: Any, table: TableFile) -> Iterator[list[Column]]:
+    """The fit's columns of positions and of groups, if it removed a trend or offsets by them."""
+    for role in ("coords", "groups"):
+        names = (
+            (model.metadata_ or {}).get(role, []) if getattr(model, "adjustments_", None) else []
+        )
+        there = set(names) <= set(table.source.header)
+        yield find_columns(table, names, f"the model's --{role}") if there else []
+
+
 def _fills(model: Any, inputs: Inputs, counts: Counter[str]) -> Fills:
     start, spread = 0, centre_and_spread(model)[1]
     comma = any(column.mark == "," for column in inputs.choice.used)
+    names, whole = model_names(model), None
+    if inputs.keywords:  # neighbours, and a new group's offset, reach across blocks
+        whole = model.impute(inputs.X.set_axis(names, axis=1), **inputs.keywords)
     for block in inputs.table.source.blocks():
         X = inputs.X.iloc[start : start + len(block.rows)]
         empty, new = X.isna().to_numpy(), {}
-        values = model.impute(X.set_axis(model_names(model), axis=1)) if empty.any() else None
+        values = None if whole is None else whole[start : start + len(X)]
+        if values is None and empty.any():
+            values = model.impute(X.set_axis(names, axis=1))
         for j in np.flatnonzero(empty.any(axis=0)) if values is not None else ():
             column, cells = inputs.choice.used[j], np.asarray(values)[:, j]
             mark = column.mark or ("," if comma else ".")

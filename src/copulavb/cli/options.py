@@ -46,10 +46,11 @@ _EXCLUDES: list[tuple[Names, Names, str]] = [
         "it needs all rows on one machine",
     ),
     (
-        ("--coords", "--edges", "--edges-from", "--groups", "--date-format"),
+        ("--coords", "--edges", "--edges-from", "--groups", "--date-format", "--causal"),
         ("--independent",),
         "that takes each row alone",
     ),
+    (("--causal",), ("--edges",), "links have no order in time"),
 ]
 # In these commands, each of the first needs one of the second.
 _NEEDS: list[tuple[str, Names, Names]] = [

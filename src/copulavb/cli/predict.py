@@ -27,12 +27,13 @@ def run(
     reading: ReadOptions,
     roles: Roles,
     independent: bool,
+    causal: bool,
     probabilities: bool,
     out: Path | None,
 ) -> None:
     check_output(out, [saved, path, roles.edges])
     model = copulavb.load(saved)
-    _check_options(model, roles, independent)
+    _check_options(model, roles, independent, causal)
     with ExitStack() as stack, progress(live=out is not None):
         table = stack.enter_context(open_with_notes(path, reading))
         coords, groups = ([], []) if independent else _neighbour_columns(model, table, roles)
@@ -45,7 +46,8 @@ def run(
         adjusted = adjusted_rows(model, inputs)
         check_units(model, inputs.X, adjusted)
         stack.enter_context(blockwise())
-        linked = model.predict_proba(inputs.X, **inputs.keywords) if inputs.keywords else None
+        keywords = inputs.keywords | ({"causal": True} if causal else {})
+        linked = model.predict_proba(inputs.X, **keywords) if keywords else None
         assigner = Assigner(model, inputs, linked, None, probabilities, adjusted)
         with writer(out, [*table.source.header, *assigner.headings]) as write:
             digest = assign(assigner, write)
@@ -57,7 +59,7 @@ def run(
         say(f"Wrote {out}")
 
 
-def _check_options(model: Any, roles: Roles, independent: bool) -> None:
+def _check_options(model: Any, roles: Roles, independent: bool, causal: bool) -> None:
     """Refuse the options that this model would make no use of."""
     fitted, kept = model.metadata_ or {}, model.model_.dependence or Dependence()
     placed = bool(fitted.get("coords") or kept.n_positions)
@@ -70,6 +72,7 @@ def _check_options(model: Any, roles: Roles, independent: bool) -> None:
         ("--edges", roles.edges, linked, "without --coords or --edges"),
         ("--edges", roles.edges, by_graph, "with --copula field"),
         ("--groups", roles.groups, grouped or by_graph, "without --groups"),
+        ("--causal", causal, kept.in_time, "to anything but a series"),
         ("--independent", independent, not kept.in_features, "with --neighbors features"),
     ):
         if given and not usable:

@@ -70,9 +70,12 @@ def adjusted_rows(model: Any, inputs: Inputs) -> pd.DataFrame | None:
 
 @contextmanager
 def blockwise() -> Iterator[None]:
-    """Judge no block's units: in a sorted file, a block is not typical of the rows."""
+    """Judge no block's units or offsets: in a sorted file, a block is not typical of the rows."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*another unit")
+        warnings.filterwarnings(
+            "ignore", "The fit removed"
+        )  # `check_units` has said so, if it holds
         yield
 
 

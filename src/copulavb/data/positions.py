@@ -1,6 +1,7 @@
 """Neighbour graphs from positions: chains, grids, scattered points and repeated positions."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.ndimage import median_filter
 from scipy.spatial import KDTree
@@ -68,6 +69,23 @@ def _chain(times: Array, groups: Array, order: Array) -> Graph:
         usual[apart] = np.maximum(local, np.median(gaps[apart]))
     graph = graph_of_links(len(rows), rows[linked], rows[linked + 1], _weights(gaps, usual))
     return Graph(graph.adjacency, np.argsort(rows))
+
+
+def steps_in_time(times: Array, groups: Array) -> tuple[Array, Array]:
+    """The rows of each group in order, and the weight of each one's link to the one before it.
+
+    Nothing here looks ahead: rows at one time keep their order, and a gap is set against earlier
+    ones.
+    """
+    rows = np.lexsort([times, groups])
+    linked = np.append(False, groups[rows[1:]] == groups[rows[:-1]])
+    gaps = np.diff(times[rows], prepend=0) * linked
+    apart = gaps > 0
+    usual = apart * gaps[apart].min(initial=gaps.max())
+    for size in (15, 255) if len(np.unique(gaps[apart])) > 1 else ():
+        medians = pd.Series(gaps[apart]).rolling(size, min_periods=1).median()
+        usual[apart] = np.maximum(usual[apart], medians)
+    return rows, _weights(gaps, usual) * linked
 
 
 def _nearest(

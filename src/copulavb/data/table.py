@@ -33,6 +33,11 @@ class Table:
     def varying(self) -> Array:
         return np.flatnonzero(self.census.high > self.census.low)
 
+    @property
+    def unit(self) -> float:
+        """The mean weight of a row."""
+        return self.census.weight / self.census.rows
+
     def thinned(self, size: int, rng: np.random.Generator) -> "Table":
         """With an even sample that counts as no more than `size` rows."""
         chance = size * self.weights / self.weights.sum()

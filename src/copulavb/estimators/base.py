@@ -272,13 +272,15 @@ class Estimator(DensityMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", getattr(self, "_columns", None))
         return None if names is None else list(names)
 
-    def _rows(self, X: Any, weights: Any = None, judged: bool = False) -> Rows:
+    def _rows(
+        self, X: Any, weights: Any = None, judged: bool = False, counted: bool = False
+    ) -> Rows:
         """An unseen level is a missing cell, unless the rows are to be `judged` by the support."""
         check_is_fitted(self)
         X, vocabulary = as_table(self, X, reset=False), self.model_.vocabulary
         if judged:
             vocabulary = vocabulary | {d: [*vocabulary[d], ...] for d in self.model_.support.text}
-        return as_rows(X, weights, vocabulary, self.n_jobs, weights is not None)
+        return as_rows(X, weights, vocabulary, self.n_jobs, counted or weights is not None)
 
     def _new_rows(self, X: Any) -> Rows:
         rows = self._rows(X)
@@ -325,10 +327,13 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of `score_samples`, weighted if `sample_weight` is given."""
-        rows = self._rows(X, sample_weight, judged=True)
-        scores = self._scores(rows)
-        if rows.weights is None:
+        return self._mean(self.score_samples(X), X, sample_weight)
+
+    def _mean(self, scores: Array, X: Any, weights: Any) -> float:
+        if weights is None:
             return float(scores.mean())
+        rows = self._rows(X, weights, judged=True)
+        scores = scores.compute_chunk_sizes() if is_dask(scores) else scores  # type: ignore
         if not take_census(rows, self._names).rows:
             raise ValueError("Every sample_weight is zero, so there are no rows to score.")
         return float((scores * rows.weights).sum() / rows.weights.sum())
@@ -342,7 +347,10 @@ class Estimator(DensityMixin, BaseEstimator):
         `as_frame`.
         """
         rows, fill = self._new_rows(X), partial(imputing.possible_imputations, self.model_.support)
-        both: Any = self._visit(rows, fill, self.model_.density.value)
+        both = self._visit(rows, fill, self.model_.density.value)
+        return self._filled(both, X, return_std, as_frame)
+
+    def _filled(self, both: Any, X: Any, return_std: bool, as_frame: bool) -> Any:
         filled, deviations, vocabulary = both[:, 0], both[:, 1], self.model_.vocabulary
         if is_dask(filled):
             filled = self._lazily(filled, as_frame)
@@ -366,12 +374,18 @@ class Estimator(DensityMixin, BaseEstimator):
         """
         check_is_fitted(self)
         check_number("n_samples", n_samples, 1, whole=True)
-        density, vocabulary = self.model_.density.value, self.model_.vocabulary
-        row = given_row(given or {}, density.margins, vocabulary, self._names)
-        X, labels = sampling.draw_rows(density, n_samples, generator(self.random_state), row)
-        self.model_.support.confine(X, np.broadcast_to(np.isnan(row), X.shape))
-        X = with_levels(X, vocabulary)
+        X, labels = self._drawn(n_samples, given or {}, generator(self.random_state))
+        X = with_levels(X, self.model_.vocabulary)
         return self._frame(X) if as_frame else X, labels
+
+    def _drawn(
+        self, n: int, given: Mapping, rng: np.random.Generator, clusters: Array | None = None
+    ) -> tuple[Array, Array]:
+        density = self.model_.density.value
+        row = given_row(given, density.margins, self.model_.vocabulary, self._names)
+        X, labels = sampling.draw_rows(density, n, rng, row, clusters)
+        self.model_.support.confine(X, np.broadcast_to(np.isnan(row), X.shape))
+        return X, labels
 
     def _lazily(self, X: Any, as_frame: bool) -> Any:
         """A Dask array of rows, with level numbers as the levels again."""

@@ -1,9 +1,7 @@
 """Copula variational Bayes."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import asdict, fields, replace
-from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,36 +10,31 @@ from sklearn.utils.validation import check_is_fitted
 
 from copulavb.arrays import Array
 from copulavb.components.family import COVARIANCE_TYPES
-from copulavb.data.census import take_census
-from copulavb.data.frames import Vocabulary, with_levels
+from copulavb.data.frames import Vocabulary
 from copulavb.data.rows import Rows
-from copulavb.data.shards import Shards
-from copulavb.data.table import POOL_ROWS, Table
-from copulavb.data.threads import serial_blas
+from copulavb.data.table import Table
 from copulavb.data.weighting import trimmed
 from copulavb.estimators import neighbours as near
-from copulavb.estimators.base import BayesianEstimator, Weighed
+from copulavb.estimators.base import Weighed
 from copulavb.estimators.inputs import (
-    as_rows,
     as_table,
     declared_kinds,
-    is_dask,
     known_classes,
     vocabulary_of,
 )
-from copulavb.estimators.mistakes import notice_neighbours_as_y, notice_other_units
+from copulavb.estimators.mistakes import notice_neighbours_as_y
+from copulavb.estimators.placed import PlacedEstimator
 from copulavb.estimators.validation import check_number, check_option, generator
-from copulavb.inference.clustering import cluster, roughly
+from copulavb.inference.clustering import cluster
 from copulavb.inference.found import Alternative, Found
-from copulavb.inference.guided import guided
-from copulavb.inference.neighbours.adjusting import adjustment_for, shifted
 from copulavb.inference.neighbours.field import refuse_oversized_field
-from copulavb.inference.neighbours.fitting import Options
+from copulavb.inference.neighbours.fitting import Job, Options, independent
 from copulavb.inference.neighbours.links import links_of
+from copulavb.inference.neighbours.proposing import Task
 from copulavb.inference.search import Settings
 from copulavb.labels.dependence import Dependence
 from copulavb.margins.choosing import KINDS
-from copulavb.model import neighbours, predicting
+from copulavb.model import predicting
 from copulavb.model.record import Model
 from copulavb.model.support import support_of
 from copulavb.progress import report, warn
@@ -49,7 +42,7 @@ from copulavb.progress import report, warn
 MOST_COMPONENTS = 200
 
 
-class CopulaMixture(BayesianEstimator):
+class CopulaMixture(PlacedEstimator):
     """A mixture by copula variational Bayes, with nothing that has to be tuned.
 
     Parameters
@@ -280,7 +273,7 @@ class CopulaMixture(BayesianEstimator):
             K = None if self.n_components == "auto" else self.n_components
             rho = None if self.dependence == "auto" else float(self.dependence)
             field, features = self.copula == "field" and linked, self.neighbors == "features"
-            options = Options(field, features, rho, self.n_neighbors, self.rank)
+            options = Options(field, features, self.n_neighbors, self.rank)
             divided = near.divisible(X, graph, known, features, field)
             if field and graph is None:
                 refuse_oversized_field(as_table(self, X, reset=True).shape[0], K or 2, self.rank)
@@ -293,40 +286,23 @@ class CopulaMixture(BayesianEstimator):
             near.refuse_unfit(layout, options, bool(names))
             near.refuse_oversized_group(table.rows, shards, K)
 
-            links, adjustment = None, None
+            task = Task(declared, self._settings(table), rho, self.selection == "agreement")
             if layout.linked:
                 report("Finding each row's neighbours")
             if linked or groups is not None:
                 links = links_of(table, shards, self.n_neighbors, classes if names else None)
-                if self.adjust:  # with a generator of its own, finding nothing changes nothing
-                    adjustment = adjustment_for(table, declared, links, K, deepcopy(rng))
-                if adjustment:
-                    offsets = adjustment.offsets.values if adjustment.offsets else None
-                    rows = shifted(table.rows, adjustment, offsets, layout)
-                    table = self._table(rows, rng, weighed.weighting)
-                    links = links.on(table.rows)
-            settings, own = self._settings(table), deepcopy(rng)
-            find = partial(self._find, table, vocabulary, any_k=bool(names))
-            alone = cache(partial(find, rng))
-            # A mere start is not worth many passes over a large table.
-            start = partial(find, deepcopy(rng), rough=True) if N > POOL_ROWS else alone
-
-            def independent() -> Found:
-                return guided(alone(), classes, names, settings, rng) if names else alone()
-
-            if links is None:
-                found = independent()
+                job = Job(table, links, task, options, classes, names, rng)
+                found, rows = near.fitted(job, bool(self.adjust))
+                del links, job  # the graph is as large as the results
             else:
-                task = near.Task(table, declared, links, names, options, settings, own)
-                found = near.with_layout(task.run(start, independent), layout, adjustment)
-                del links, task  # the graph is as large as the results
+                found, rows = independent(table, task, classes, names, rng), table.rows
             if linked and weighed.weighting.kind:  # only their ratios have counted
                 weighed = weighed._replace(weighting=replace(weighed.weighting, kind="sampling"))
             self._publish(self._model_of(found, vocabulary, weighed))
-            self._label(table.rows)
+            self._label(rows)
             r = found.responsibilities
             if r is None:
-                r = self._visit(table.rows, predicting.memberships, self.model_.labelling)
+                r = self._visit(rows, predicting.memberships, self.model_.labelling)
             self.responsibilities_, self.labels_ = r, r.argmax(1)
             self._warn_of_faults()
         return self
@@ -341,85 +317,6 @@ class CopulaMixture(BayesianEstimator):
             raise ValueError("partial_fit would lose the known labels of this model. Use fit.")
         self._refuse_idle(linked=False, by_graph=False)
         return super().partial_fit(X, sample_weight=sample_weight)
-
-    def predict(
-        self, X: Any, *, coords: Any = None, graph: Any = None, groups: Any = None
-    ) -> Array:
-        """The most probable cluster of each row, (N,). See `predict_proba` for neighbours."""
-        r = self._among_neighbours(X, coords, graph, groups)
-        return super().predict(X) if r is None else r.argmax(1)
-
-    def predict_proba(
-        self, X: Any, *, coords: Any = None, graph: Any = None, groups: Any = None
-    ) -> Array:
-        """The probability of each cluster for each row, (N, K).
-
-        After a fit with `coords` or `graph`, give those of the new rows too, or else the rows are
-        treated as independent. After one with `groups`, give those too: a fitted group keeps its
-        offset, and a new group's is estimated from its rows.
-        """
-        r = self._among_neighbours(X, coords, graph, groups)
-        return super().predict_proba(X) if r is None else r
-
-    def adjusted(self, X: Any, *, coords: Any = None, groups: Any = None) -> Any:
-        """X without the offsets and trend that the fit removed, as a frame if X is one.
-
-        `is_outlier`, `score_samples` and `impute` take each row alone, so give them these rows.
-        """
-        check_is_fitted(self)
-        dependence = self.model_.dependence
-        if dependence is None or dependence.adjustment is None:
-            self._rows(X)  # which checks the columns
-            return X
-        near.notice_unadjusted(dependence, coords, groups)
-        rows, _ = self._levelled(X, dependence, coords, None, groups)
-        if is_dask(X):
-            return self._lazily(rows.X, hasattr(X, "columns"))
-        values = np.asarray(rows.X[:], dtype=float)
-        if not isinstance(X, pd.DataFrame):
-            return with_levels(values, self.model_.vocabulary)
-        frame = X.copy(deep=False)
-        for d in set(range(X.shape[1])) - set(self.model_.vocabulary):
-            frame.isetitem(d, values[:, d])
-        return frame
-
-    def _among_neighbours(self, X: Any, coords: Any, graph: Any, groups: Any) -> Array | None:
-        """None if the rows are to be treated as independent."""
-        check_is_fitted(self)
-        dependence = self.model_.dependence
-        given = coords is not None or graph is not None or groups is not None
-        if dependence is None and given:
-            raise ValueError(
-                "This model was fitted without neighbours or groups, so it cannot use coords, "
-                "graph or groups. Leave them out, or give them to fit too."
-            )
-        if dependence is None:
-            return None
-        if dependence.shares and (coords is not None or graph is not None):
-            raise ValueError(
-                "This model was fitted with groups alone, so it cannot use coords or graph. Leave "
-                "them out, or give them to fit too."
-            )
-        near.notice_unadjusted(dependence, coords, groups)
-        if not given and not dependence.in_features:
-            return None
-        with serial_blas():
-            rows, shards = self._levelled(X, dependence, coords, graph, groups)
-            notice_other_units(self.model_, rows, self._names)
-            return neighbours.memberships(self.model_, rows, shards, self.dependence != "auto")
-
-    def _levelled(
-        self, X: Any, dependence: Dependence, coords: Any, graph: Any, groups: Any
-    ) -> tuple[Rows, Shards]:
-        """New rows, checked, and without what the fit removed."""
-        features = dependence.in_features or self.neighbors == "features"
-        divided = near.divisible(X, graph, in_features=features)
-        X = as_table(self, X, reset=False)
-        rows = as_rows(X, None, self.model_.vocabulary, self.n_jobs, counted=True)
-        shards = near.shards_of(rows, coords, graph, groups, features, divided)
-        near.refuse_oversized_group(rows, shards, self.n_components_)
-        rows = replace(rows, complete=take_census(rows, self._names).missing == 0)
-        return neighbours.levelled(dependence, rows, shards), shards
 
     def _settings(self, table: Table) -> Settings:
         return Settings(
@@ -454,18 +351,9 @@ class CopulaMixture(BayesianEstimator):
         support = support_of(margins, found.view.table, declared, vocabulary)
         return replace(super()._model_of(found, vocabulary, weighed), support=support)
 
-    def _find(
-        self,
-        table: Table,
-        vocabulary: Vocabulary,
-        rng: np.random.Generator,
-        any_k: bool = False,
-        rough: bool = False,
-    ) -> Found:
-        declared = self._declared(vocabulary)
-        settings = replace(self._settings(table), K=None) if any_k else self._settings(table)
-        settings = roughly(settings, table) if rough else settings
-        return cluster(table, declared, settings, self.selection == "agreement", rng)
+    def _find(self, table: Table, vocabulary: Vocabulary, rng: np.random.Generator) -> Found:
+        given = self._declared(vocabulary), self._settings(table), self.selection == "agreement"
+        return cluster(table, *given, rng)
 
     def _warn_of_faults(self) -> None:
         super()._warn_of_faults()

@@ -1,9 +1,9 @@
 """`CopulaMixture`'s steps for rows that come with positions, links or groups."""
 
-from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +11,13 @@ from copulavb.arrays import Array
 from copulavb.data.layout import Layout, as_layout
 from copulavb.data.rows import Rows
 from copulavb.data.shards import Shards
-from copulavb.data.table import Table
+from copulavb.data.table import prepare
 from copulavb.estimators.inputs import is_dask
 from copulavb.inference.found import Found
+from copulavb.inference.neighbours.adjusting import adjustments_for, shifted
 from copulavb.inference.neighbours.finishing import bytes_needed
-from copulavb.inference.neighbours.fitting import Options, fit_with_neighbours
+from copulavb.inference.neighbours.fitting import Job, Options, fit_in_features, fit_with_neighbours
 from copulavb.inference.neighbours.links import Links, Shard
-from copulavb.inference.neighbours.preliminary import margins_for, noise_is_smooth, preliminary
-from copulavb.inference.search import Settings
 from copulavb.labels.dependence import Dependence
 from copulavb.labels.shares import Grouped, Shares, shares_of
 from copulavb.margins.shifts import Adjustment
@@ -101,41 +100,46 @@ def refuse_unfit(layout: Layout, options: Options, known: bool) -> None:
         raise ValueError("copula='field' needs coords. For a graph use copula='graph'.")
 
 
-class Task(NamedTuple):
-    table: Table
-    declared: Mapping[int, str]
-    links: Links
-    names: list  # of the known labels
-    options: Options
-    settings: Settings
-    rng: np.random.Generator
-
-    def run(self, alone: Callable[[], Found], otherwise: Callable[[], Found]) -> Found:
-        """The fit with the copula, or `otherwise` if labels do not depend on their neighbours'.
-
-        `alone` makes the thorough fit of independent rows.
-        """
-        table, declared, links, names, options, settings, rng = self
-        layout = links.shards.layout
-        linked = layout.linked or options.in_features
-        if linked and options.rho != 0 and 1 not in (settings.K, settings.max_K):
-            quick = layout.linked and (links.outline.is_series or not settings.K)
-            if quick and noise_is_smooth(table, links):
-                first = preliminary(table, declared, settings, rng)
-            else:
-                first = alone()
-            places = partial(feature_positions, mixture_of(first, predictive=True), table.rows)
-            margins = first.direct or first.view.margins
-            margins = margins if options.in_features else margins_for(first, declared)
-            given = first, margins, links, names, options, settings, rng, places
-            if found := fit_with_neighbours(*given):
-                return found
+def fitted(job: Job, adjust: bool) -> tuple[Found, Rows]:
+    """The fit to rows with neighbours or groups, and those rows without what it removed."""
+    (declared, settings, rho, _), links, layout = job.task, job.links, job.links.shards.layout
+    given = job.table, declared, links, settings.K, deepcopy(job.rng)
+    adjustments = adjustments_for(*given) if adjust else []
+    linked, several = (
+        layout.linked or job.options.in_features,
+        1 not in (settings.K, settings.max_K),
+    )
+    if layout.linked and several and (rho != 0 or adjustments):
+        found, job = fit_with_neighbours(job, adjustments, partial(_without, job))
+    else:
+        job = _without(job, next((a for a in adjustments if not a.trend), None))
+        found = job.independent()
+        if job.options.in_features and several:
+            Z = feature_positions(mixture_of(found, predictive=True), job.table.rows)
+            found = fit_in_features(job, found, Z)
+    if found.dependence is None:
+        if linked and several and rho != 0:
             warn(
                 "No dependence was found between the labels of neighbouring rows, so the rows "
                 "were treated as independent."
             )
-        found = replace(otherwise(), dependence=Dependence())
-        return found if linked or not layout.grouped else _with_shares(found, links)
+        found = replace(found, dependence=Dependence())
+        found = _with_shares(found, job.links) if layout.grouped and not linked else found
+    # New rows' positions and groups will be checked against these.
+    P = None if layout.positions is None else layout.positions.shape[1]
+    kept: Any = {"n_positions": P, "group_names": layout.group_names, "adjustment": job.adjustment}
+    return replace(
+        found, dependence=replace(found.dependence or Dependence(), **kept)
+    ), job.table.rows
+
+
+def _without(job: Job, adjustment: Adjustment | None) -> Job:
+    if adjustment is None:
+        return job
+    offsets, table = adjustment.offsets.values if adjustment.offsets else None, job.table
+    rows = shifted(table.rows, adjustment, offsets, job.links.shards.layout)
+    table = prepare(rows, job.task.settings.K or 1, deepcopy(job.rng), table.names, table.sampled)
+    return job._replace(table=table, links=job.links.on(table.rows), adjustment=adjustment)
 
 
 def _with_shares(found: Found, links: Links) -> Found:
@@ -159,18 +163,3 @@ def _grouped(mixture: Mixture, overall: Array, r: Array | None, shard: Shard) ->
 
 def _by_shares(shares: Shares, rows: Grouped) -> Array:
     return shares.memberships(rows.densities, rows.groups, np.arange(len(shares.counts)))
-
-
-def with_layout(found: Found, layout: Layout, adjustment: Adjustment | None) -> Found:
-    """With what new rows' positions and groups will be checked against."""
-    P = None if layout.positions is None else layout.positions.shape[1]
-    kept = {"n_positions": P, "group_names": layout.group_names, "adjustment": adjustment}
-    return replace(found, dependence=replace(found.dependence, **kept))  # type: ignore
-
-
-def notice_unadjusted(dependence: Dependence, coords: Any, groups: Any) -> None:
-    adjustment = dependence.adjustment
-    if adjustment and adjustment.offsets and groups is None:
-        warn("The fit removed each group's offset. Give groups, or these rows keep theirs.")
-    if adjustment and adjustment.trend and coords is None:
-        warn("The fit removed a trend over the positions. Give coords, or these rows keep it.")

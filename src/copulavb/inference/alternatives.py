@@ -76,12 +76,31 @@ def alternatives(
     expected = agreements(labels, sample.weights, first=1)[0, 1:] @ choice.probability
     rows[final.K] = _row(final, final.K, float(expected), bound)
 
-    probability = dict(enumerate(choice.probability_of_k.tolist(), 1 + rare))
-    unfitted = Alternative(np.nan, np.nan, np.nan, np.nan)
+    return with_probabilities(rows, dict(enumerate(choice.probability_of_k.tolist(), 1 + rare)))
+
+
+def with_probabilities(
+    rows: dict[int, Alternative], probability: dict[int, float], fewest: int = 0
+) -> dict[int, Alternative]:
+    """A row for each K from 1. There are at least as many clusters as the `fewest` known labels."""
+    unfitted, counts = Alternative(np.nan, np.nan, np.nan, np.nan), max(*probability, *rows)
+    chances = np.array([probability.get(K, 0.0) for K in range(1, counts + 1)])
+    if fewest > 1:
+        chances[: fewest - 1], chances[fewest - 1] = 0, chances[:fewest].sum()
     return {
-        K: replace(rows.get(K, unfitted), probability=probability.get(K, 0.0))
-        for K in range(1, max(*probability, final.K) + 1)
+        K: replace(rows.get(K, unfitted), probability=p) for K, p in enumerate(chances.tolist(), 1)
     }
+
+
+def with_known_labels(
+    alone: Callable[[], dict[int, Alternative]], final: Clustering, bound: float, fewest: int
+) -> dict[int, Alternative]:
+    """Those of the fit `alone`, which never saw the labels. The `final` fit stands for its K."""
+    rows = alone()
+    probability = {K: row.probability for K, row in rows.items()}
+    return with_probabilities(
+        rows | {final.K: _row(final, final.K, np.nan, bound)}, probability, fewest
+    )
 
 
 def _row(mixture: Clustering, K: int, agreement: float, bound: float) -> Alternative:

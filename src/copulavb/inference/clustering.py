@@ -11,6 +11,7 @@ from copulavb.data.rows import Rows
 from copulavb.data.table import Table
 from copulavb.inference.alternatives import AnyK, alternatives, bounds_by_k
 from copulavb.inference.choice import choose
+from copulavb.inference.features import pool_of
 from copulavb.inference.finishing import as_mixture, on_all_rows
 from copulavb.inference.found import Found
 from copulavb.inference.measures import measure
@@ -42,7 +43,7 @@ def cluster(
         proposer = proposer_of(choices, settings, rng)
         candidates = proposer.widely()
         report("Comparing the candidates")
-        choice = choose(measure(candidates), settings.K)
+        choice = choose(pool_of(measure(candidates)), settings.K, "independent")
         winner = candidates[choice.number]
         report("Looking for rare clusters")
         chosen = as_mixture(winner, settings, rng)
@@ -105,10 +106,10 @@ def roughly(settings: Settings, table: Table) -> Settings:
 
 def _any_k(choices: Choices, large: Table, settings: Settings, rng: np.random.Generator) -> AnyK:
     """What the default fit would have chosen from."""
-    settings = replace(settings, K=None, max_K=max(settings.max_K, (settings.K or 0) + 2))
+    settings = settings.with_any_k()
     proposer = proposer_of(choices, settings, rng)
     candidates = proposer.widely()
-    choice = choose(measure(candidates), None)
+    choice = choose(pool_of(measure(candidates)), None, "independent")
     chosen = as_mixture(candidates[choice.number], settings, rng)
     return AnyK(
         candidates, choice, with_rare_clusters(chosen, proposer.first, large, settings, rng).rare

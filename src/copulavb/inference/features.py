@@ -4,15 +4,16 @@ import numpy as np
 from scipy.special import softmax
 
 from copulavb.arrays import Array
+from copulavb.inference.choice import Pool
 from copulavb.inference.measures import Measured, Shape
 
 FREE = ("search", "quick", "floored", "quick tied")  # methods that make moves
 
 
-def features(m: Measured) -> tuple[dict[str, Array], int]:
-    """What the score reads, each (C,), and the number of the candidate with the best bound."""
+def pool_of(m: Measured) -> Pool:
     (n, columns, categories), K, A = m.table, m.K, m.agreement
-    own, main, fisher = (Shape(*m.shapes[:, i].T) for i in range(3))
+    own, main, fisher = (Shape(*m.shapes[:, i, 2:].T) for i in range(3))
+    cut, worst_cut, main_cut = m.shapes[:, 0, 0], m.shapes[:, 0, 1], m.shapes[:, 1, 0]
     joined, free = np.char.startswith(m.methods, "joined"), np.isin(m.methods, FREE)
     refitted = m.bounds[:, 0]
     bound = m.bounds.max(1)
@@ -36,9 +37,9 @@ def features(m: Measured) -> tuple[dict[str, Array], int]:
         "evenness": m.sizes[:, 0] / np.log(np.maximum(K, 2)),
         "smallest cluster": np.log(m.sizes[:, 1].clip(0.1, 30)),
         "outliers": np.sqrt(m.sizes[:, 2] / n),
-        "cut": small(own.cut),
-        "worst cut": small(own.worst_cut),
-        "cut, main": small(main.cut),
+        "cut": small(cut),
+        "worst cut": small(worst_cut),
+        "cut, main": small(main_cut),
         "dip": own.dip,
         "least dip": own.least_dip,
         "level": own.level,
@@ -70,8 +71,7 @@ def features(m: Measured) -> tuple[dict[str, Array], int]:
         "table: categories": categories,
         "table: gain": np.log(0.01 + (bound.max() - one) / n),
         "table: dip": np.max(own.least_dip),
-        "table: cut": small(np.min(own.cut)),
+        "table: cut": small(np.min(cut)),
     }
-    return {name: np.broadcast_to(v, K.shape) * 1.0 for name, v in values.items()}, int(
-        bound.argmax()
-    )
+    merits = np.c_[m.bounds[:, 1], m.kinds != ""]
+    return Pool(K, A, values, int(bound.argmax()), merits)

@@ -4,6 +4,7 @@ The bound alone would give up a few known rows to win on the many others. So riv
 by how well they predict the known rows, and by the bound only where that leaves them level.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from copulavb.arrays import Array
 from copulavb.components.learning import first_posterior
 from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior
+from copulavb.inference.alternatives import with_known_labels
 from copulavb.inference.climbing import Fit, Stopping, climb
 from copulavb.inference.finishing import Clustering
 from copulavb.inference.found import Found, found_by
@@ -25,16 +27,22 @@ from copulavb.inference.stability import recurrence
 from copulavb.inference.starts import kmeans
 from copulavb.inference.view import View
 from copulavb.labels.known import Known
+from copulavb.labels.prior import Copula
 from copulavb.progress import report
 
 MOST_ROWS = 10_000  # of the known, and of the others, on which rivals are tried
-FEW_PASSES = 3  # for a rival that the other rows have not yet drawn away from the known ones
+FEW_PASSES = 3
 STRAY = 0.15  # a class with less than this share of a component's known rows gets no part of it
 LEVEL = 2.0  # nats
 
 
 def guided(
-    alone: Found, classes: Array, names: list, settings: Settings, rng: np.random.Generator
+    alone: Found,
+    classes: Array,
+    names: list,
+    settings: Settings,
+    by_score: bool,
+    rng: np.random.Generator,
 ) -> Found:
     """`alone` is the fit without labels, with K unknown. `classes` is -1 where unknown."""
     report("Fitting the known labels")
@@ -50,24 +58,28 @@ def guided(
 
     q = alone.q
     components, outlying = hard_labels(view.sample, q)
-    stopping, rivals = on_sample(view, settings.stopping), []
-    for parts, groups in ((components, alone.clusters), (0 * components, np.zeros(1, int))):
-        labels, clusters = _start(view, parts, groups, own, settings.K, rng)
+    stopping = on_sample(view, settings.stopping)
+
+    def rivals(labels: Array, clusters: Array) -> Iterator[Fit]:
         for kind in settings.covariance_types:
             family = replace(view.family(kind, q.family.df), boxes=q.family.boxes)
-            summary = view.summary(
-                np.where(outlying & (own < 0), -1, labels), len(clusters), family
+            inliers = np.where(outlying & (own < 0), -1, labels)
+            start = first_posterior(
+                family, view.summary(inliers, len(clusters), family), settings.a0
             )
-            fit = Fit(first_posterior(family, summary, settings.a0), Known(own, clusters))
-            rivals.append(climb(view.sample, fit, replace(stopping, max_iter=FEW_PASSES)))
-            rivals.append(climb(view.sample, rivals[-1], replace(stopping, nats=0.1)))
-    scores = np.array([_foresight(view, fit) for fit in rivals])
-    level = (fit for fit, score in zip(rivals, scores, strict=True) if score > scores.max() - LEVEL)
-    best = max(level, key=lambda fit: fit.objective)
+            # The other rows have not yet drawn this one away from the known ones.
+            early = replace(stopping, max_iter=min(FEW_PASSES, stopping.max_iter))
+            yield (fit := climb(view.sample, Fit(start, Known(own, clusters)), early))
+            yield (fit := climb(view.sample, fit, replace(stopping, nats=0.1)))
+            converged.append(fit.converged)
 
+    converged: list[bool] = []
+    starts = [(components, alone.clusters), (0 * components, np.zeros(1, int))]
+    best = best_guided(view, view.points, rivals, starts, own, settings.K, by_score, rng)
     stopping = settings.stopping if best.converged else replace(settings.stopping, max_iter=1)
     fit = climb(alone.view.rows, Fit(best.q, Known(classes, best.labels.clusters)), stopping)
-    fit = fit._replace(converged=fit.converged or not best.converged)
+    if not best.converged:  # it was stopped on purpose, unless the limit stopped the others too
+        fit = fit._replace(converged=len(best.trace) <= FEW_PASSES and any(converged))
     found, before = found_by(alone.view, fit), best.labels.clusters[order_by_weight(fit.q)]
     q = found.q
     clusters = numbered_by_weight(before, q.weights)
@@ -80,19 +92,42 @@ def guided(
     light = replace(view, table=replace(view.table, rows=view.sample))
     later = light, q, Known(own, before), clusters
     final = Clustering(light, fit._replace(q=q), clusters)
+    bound = fit.objective + alone.view.log_jacobian
     return replace(
         found,
+        alternatives=partial(with_known_labels, alone.alternatives, final, bound, C),
         direct=alone.direct,
         parts=partial(alone.parts, final=final)
         if alone.parts and alone.view.margins.total
         else None,
         clusters=clusters,
         blurred=alone.blurred,
-        bound_by_k={len(origins): fit.objective + alone.view.log_jacobian},
+        bound_by_k={len(origins): bound},
         responsibilities=r,
         stability=partial(_stability, *later, int(rng.integers(2**63))),
         names=[names[c] if c < C else None for c in origins],
     )
+
+
+def best_guided(
+    view: View,
+    points: Array,
+    rivals: Callable[[Array, Array], Iterable[Fit]],
+    partitions: list[tuple[Array, Array]],
+    classes: Array,
+    K: int | None,
+    by_score: bool,
+    rng: np.random.Generator,
+) -> Fit:
+    """The best of the fits that `rivals` makes, under any label prior, from each partition.
+
+    A partition is each row's part and each part's cluster. Distances are between the `points`.
+    """
+    starts = (_start(view, points, *partition, classes, K, rng) for partition in partitions)
+    fits = [fit for start in starts for fit in rivals(*start)]
+    scores = np.array([_foresight(view, classes, fit) * by_score for fit in fits])
+    level = (fit for fit, score in zip(fits, scores, strict=True) if score > scores.max() - LEVEL)
+    return max(level, key=lambda fit: fit.objective)
 
 
 def _stability(view: View, q: Posterior, known: Known, clusters: Array, seed: int) -> Array:
@@ -106,24 +141,32 @@ def _stability(view: View, q: Posterior, known: Known, clusters: Array, seed: in
     return recurrence(view, labels, clusters.max() + 1, again, np.random.default_rng(seed))
 
 
-def _foresight(view: View, fit: Fit) -> float:
-    """The log probability of the known labels, from the rows' values alone."""
-    classes, clusters = fit.labels.classes, fit.labels.clusters
-    index = np.flatnonzero(classes >= 0)
-    r = softmax(all_logits(view.sample.take(index), fit.q.terms)[:, :-1], axis=1)
-    right = (r * (classes[index, None] == clusters)).sum(1)
+def _foresight(view: View, classes: Array, fit: Fit) -> float:
+    """The log probability of the known labels, from the rows' values and any neighbours."""
+    index, prior, terms = np.flatnonzero(classes >= 0), fit.labels, fit.q.terms
+    logits = all_logits(view.sample.take(index), terms)[:, :-1]
+    if isinstance(prior, Copula):
+        logits = (logits - terms.log_weights) / prior.tau + prior.beliefs.log_prior[index]
+    clusters = prior.clusters if isinstance(prior, Known) else np.arange(fit.q.K)
+    right = (softmax(logits, axis=1) * (classes[index, None] == clusters)).sum(1)
     return float(view.sample.weights[index] @ np.log(right + 0.01))  # any label may be a mistake
 
 
 def _start(
-    view: View, parts: Array, groups: Array, classes: Array, K: int | None, rng: np.random.Generator
+    view: View,
+    points: Array,
+    parts: Array,
+    groups: Array,
+    classes: Array,
+    K: int | None,
+    rng: np.random.Generator,
 ) -> tuple[Array, Array]:
     """Each row's component and each component's cluster, from a partition into `parts`.
 
     A part is shared among the classes known in it. One with no known row goes to the nearest
     class, unless its whole cluster has none: that is a new cluster, as far as K allows.
     """
-    Z, weights, C = view.points.clip(-1e6, 1e6), view.sample.weights, classes.max() + 1
+    Z, weights, C = points.clip(-1e6, 1e6), view.sample.weights, classes.max() + 1
     known = classes >= 0
     table = np.bincount(parts[known] * C + classes[known], minlength=len(groups) * C).reshape(-1, C)
     present = (table > STRAY * table.sum(1, keepdims=True)) | (table == table.max(0))

@@ -21,8 +21,6 @@ MOST_FULL = 50  # columns
 class Shape(NamedTuple):
     """Of one partition, in one space. With one cluster, nothing is apart from anything."""
 
-    cut: float = 1.0  # (18), of all the links
-    worst_cut: float = 1.0  # and of the cluster that has the highest
     gain: float = 0.0  # (19), in nats a row
     entropy: float = 0.0  # of its memberships
     missed: float = 0.0  # the chance that it gives a row another label
@@ -38,7 +36,7 @@ class Measured(NamedTuple):
 
     K: Array  # (C,)
     sizes: Array  # (C, 3): the entropy of the clusters' shares, the rows in the least, outliers
-    shapes: Array  # (C, 3, len(Shape)): in the candidate's own space, the main one and Fisher's
+    shapes: Array  # (C, 3, 2 + len(Shape)), after the cuts: in its own space, the main and Fisher's
     bounds: Array  # (C, 2): (21), and the candidate's own if it is a plain mixture's
     spaces: Array  # (C,) names
     methods: Array
@@ -56,15 +54,16 @@ def measure(candidates: Sequence[Candidate]) -> Measured:
     main = main_of(spaces)
     fisher = next((space for space in spaces if space.whitened), main)
     weights, margins = main.view.sample.weights, spaces[0].view.margins
-    rulers = {space.name: _Ruler(space) for space in spaces}
-    seen: dict[tuple[bytes, str], Shape] = {}  # many candidates are the same partition
+    rulers = {s.name: (s, Ruler(s.points, s.weights)) for s in spaces}
+    seen: dict[tuple[bytes, str], tuple[float, ...]] = {}  # many candidates are the same partition
     refitted: dict[bytes, float] = {}
     sizes, shapes, bounds = [], [], []
     for candidate in candidates:
         labels, names = candidate.labels, (candidate.space.name, main.name, fisher.name)
         key = np.unique(labels, return_index=True)[1][labels].tobytes()
         for name in (name for name in names if (key, name) not in seen):
-            seen[key, name] = rulers[name].shape(labels) if candidate.K > 1 else Shape()
+            space, ruler = rulers[name]
+            seen[key, name] = *_cuts(space, labels[space.rows]), *ruler.shape(labels[space.rows])
         shapes.append([seen[key, name] for name in names])
         if (key := key + candidate.outlying.tobytes()) not in refitted:
             refitted[key] = _refitted(main, candidate)
@@ -97,23 +96,38 @@ def _refitted(space: Space, candidate: Candidate) -> float:
     return objective + view.sample_log_jacobian - view.margins.cost
 
 
-class _Ruler:
-    """Measures partitions among the points of one space.
+def _cuts(space: Space, labels: Array) -> tuple[float, float]:
+    """(18), of all the links and of the cluster that has the highest."""
+    others, K = space.links[1], labels.max() + 1
+    if K == 1:
+        return 1.0, 1.0
+    pairs = (labels[:, None] * K + labels[others]).ravel()
+    links = np.bincount(pairs, space.weights.repeat(others.shape[1]), K * K).reshape(K, K)
+    links = (links + links.T) / (2 * links.sum())
+    ends = links.sum(1)
+    cut, by_chance = ends - links.diagonal(), ends * (1 - ends) + 1e-300
+    return cut.sum() / by_chance.sum(), (cut / by_chance).max()
+
+
+class Ruler:
+    """Measures partitions of some points.
 
     The tied mixture is not the engine's. Its one covariance is the total less that between the
     means, so a step costs n K d where a pass costs n K d^2.
     """
 
-    def __init__(self, space: Space) -> None:
-        self.space, self.share = space, space.weights / space.weights.sum()
-        points = space.points.clip(-50, 50)
+    def __init__(self, points: Array, weights: Array) -> None:
+        self.weights, self.share = weights, weights / weights.sum()
+        points = points.clip(-50, 50)
         self.points = np.ascontiguousarray((points - self.share @ points).T)  # (d, n)
         total = (self.points * self.share) @ self.points.T
         self.total = total + np.eye(len(total)) * (1e-3 * total.trace() / len(total) + 1e-12)
         self.squares = (self.points**2).sum(0)
 
     def shape(self, labels: Array) -> Shape:
-        labels, share, n = labels[self.space.rows], self.share, self.space.weights.sum()
+        if not labels.any():
+            return Shape()
+        share, n = self.share, self.weights.sum()
         K, (d, _), own = labels.max() + 1, self.points.shape, (labels, np.arange(len(labels)))
         sizes, means, within, along, between = self._discriminant(labels == np.arange(K)[:, None])
         distances = self.squares - 2 * means @ self.points + (means**2).sum(1)[:, None]
@@ -135,7 +149,7 @@ class _Ruler:
         distances[own] = np.inf
         far = np.sqrt(distances.min(0).clip(0))
         silhouette = share @ ((far - near) / (np.maximum(near, far) + 1e-9))
-        return Shape(*self._cuts(labels, K), gain, entropy, missed, explained, silhouette, *dips)
+        return Shape(gain, entropy, missed, explained, silhouette, *dips)
 
     def _discriminant(self, r: Array) -> tuple[Array, ...]:
         """Shares, means m, the covariance S within clusters, and m' S^-1 times points and means."""
@@ -146,15 +160,6 @@ class _Ruler:
         slopes = np.linalg.solve(within, means.T).T
         return sizes, means, within, slopes @ self.points, slopes @ means.T
 
-    def _cuts(self, labels: Array, K: int) -> tuple[float, float]:
-        others = self.space.links[1]
-        pairs = (labels[:, None] * K + labels[others]).ravel()
-        links = np.bincount(pairs, self.share.repeat(others.shape[1]), K * K).reshape(K, K)
-        links = (links + links.T) / (2 * links.sum())
-        ends = links.sum(1)
-        cut, by_chance = ends - links.diagonal(), ends * (1 - ends) + 1e-300
-        return cut.sum() / by_chance.sum(), (cut / by_chance).max()
-
     def _dips(self, labels: Array, along: Array, between: Array, sizes: Array) -> tuple[float, ...]:
         """From a histogram of each pair's rows on Fisher's line, where the means are 0 and 1."""
         K, own = len(sizes), between.diagonal()
@@ -162,7 +167,7 @@ class _Ruler:
         t = along - along[labels, np.arange(len(labels))] - (between - own)[:, labels]
         bins = ((t / squares[:, labels] + 0.5) * (BINS / 2) + 1).clip(0, BINS + 1).astype(int)
         bins += (labels * K + np.arange(K)[:, None]) * (BINS + 2)
-        counts = np.bincount(bins.ravel(), np.tile(self.space.weights, K), K * K * (BINS + 2))
+        counts = np.bincount(bins.ravel(), np.tile(self.weights, K), K * K * (BINS + 2))
         counts = counts.reshape(K, K, -1)[..., 1:-1]
         counts = counts + counts.transpose(1, 0, 2)[..., ::-1]
         counts = counts[..., 1:] + counts[..., :-1]

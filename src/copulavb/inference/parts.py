@@ -39,16 +39,18 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
         @ np.eye(clusters.max() + 1)[clusters]
     )
     margins = straight.margins if whole.margins.total else whole.margins
-    if proposer.transforms and not proposer.wide:
+    if proposer.readings.transforms and not proposer.readings.wide:
         few = np.unique(rng.integers(len(r), size=2 * MOST_ROWS))
         margins = proposer.choices.bent(whole.take(few, large.weights[few]).table, r[few].argmax(1))
     factors = None
-    if proposer.wide:  # normal scores suit skewed columns, but bend exact relations between columns
+    if (
+        proposer.readings.wide
+    ):  # normal scores suit skewed columns, but bend exact relations between columns
         curved = margins.cost > straight.margins.cost and len(large.X) >= CURVED_ROWS
         options = [straight.margins] + [margins] * curved
         fitted = [(*factors_of(m, large.X, large.weights), m) for m in options]
         factors, _, margins = max(fitted, key=lambda option: option[1])
-    other_columns = whole.margins.total or (proposer.wide and margins is not whole.margins)
+    other_columns = whole.margins.total or (proposer.readings.wide and margins is not whole.margins)
     derived = any(category.derived for category in margins.categories)  # the density needs them
     margins = replace(margins, categories=underived(margins.categories))
     view = view_of(large, margins)

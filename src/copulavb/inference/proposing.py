@@ -10,19 +10,16 @@ from copulavb.components.learning import first_posterior
 from copulavb.data.table import Table
 from copulavb.inference.candidates import Candidate, joined, of_fit, of_partition
 from copulavb.inference.climbing import Fit, climb
+from copulavb.inference.readings import Readings
 from copulavb.inference.search import FEW, Search, Settings
 from copulavb.inference.spaces import Space, main_of
 from copulavb.inference.view import View, view_of
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
-from copulavb.margins.wide import are_counts, projected
 
 LADDER = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26)  # the K that are tried when it is unknown
 MOST_EIGENVECTORS = 40
 FLOOR = 0.05  # of a column's variance within clusters
-WIDE = 50  # columns, past which the mixture is fitted in leading directions
-WIDEST = 2000  # for which full or tied covariances can be had by name
-DIRECTIONS = 20  # if K is unknown
 QUICK_TOL = 1e-3  # nats a row, or one in all, that all fits but the first may leave to gain
 QUICK_PASSES = 40
 
@@ -34,25 +31,8 @@ class Proposer:
         self, choices: Choices, sample: Table, settings: Settings, rng: np.random.Generator
     ) -> None:
         self.choices, self.sample, self.settings, self.rng = choices, sample, settings, rng
-        (kind, *others), K, rows = settings.covariance_types, settings.K, len(sample.X)
-        self.named, D = not others, len(choices.free)
-        if self.named and len(choices.numeric) > WIDEST and kind in ("full", "tied"):
-            raise ValueError(
-                f"A {kind} covariance is for at most {WIDEST:,} columns, and X has "
-                f"{len(choices.numeric):,}. Use 'diag', or leave covariance_type out."
-            )
-        self.wide = len(choices.numeric) > WIDEST and not self.named
-        self.wide |= not self.named and (D > WIDE or max(rows, 10) < D)
-        # A cluster needs about five rows for each direction in which it has a shape.
-        most = min(2 * K + 4, max(K, rows // (5 * K)), WIDE) if K else min(rows // 10, DIRECTIONS)
-        self.directions = max(most, 2)
-        # Round components need one unit for all columns, and a curve has none.
-        self.transforms = kind != "spherical" and D > 0
-        if self.wide:
-            margins = projected(choices, sample, self.directions)
-        else:
-            margins = choices.straight(kind == "spherical")
-        view = view_of(sample, margins)
+        self.readings, rows = Readings(choices, sample, settings), len(sample.X)
+        view = view_of(sample, self.readings.straight())
         self.optima = Search(view, settings, rng).run()
         first = of_fit(Space("straight", view, np.zeros(rows, int)), "search", self.optima.best)
         self.first = replace(first, space=replace(first.space, guess=first.labels))
@@ -60,7 +40,7 @@ class Proposer:
     def by_bound(self) -> Iterator[Candidate]:
         """The whole search, also through the maps for one cluster and for the first fit's."""
         yield self.first
-        if self.transforms and not self.wide:
+        if self.readings.transforms and not self.readings.wide:
             for labels in (np.minimum(self.first.inliers, 0), self.first.inliers):
                 if (margins := self.choices.bent(self.sample, labels)).cost:
                     space = self._space("bent", margins)
@@ -80,34 +60,19 @@ class Proposer:
         return Space(name, view_of(self.sample, margins), self.first.labels, home)
 
     def _spaces(self) -> Iterator[Space]:
-        choices, sample, straight = self.choices, self.sample, self.first.space
+        choices, readings, straight = self.choices, self.readings, self.first.space
         yield (main := straight)
-        if self.transforms:
-            if self.wide:
-                margins = projected(choices, sample, self.directions, "ranks")
-            else:
-                margins = choices.bent(sample, 0 * straight.guess)
-            if margins.cost > straight.view.margins.cost:
+        if readings.transforms:
+            if (margins := readings.bent()).cost > straight.view.margins.cost:
                 yield (main := self._space("bent", margins))
-            if raw := self._raw(main.view.margins):
+            if raw := readings.raw(main.view.margins):
                 yield self._space("raw", raw)
         if self.first.K > 1 and main.view.margins.D > 1:
             yield replace(main, name="fisher")
-        if self.named:  # the user asked for a covariance over all the columns
-            return
-        if are_counts(choices):
-            yield self._space("totals", projected(choices, sample, self.directions, "totals"))
-        if choices.categories and len(choices.numeric):
+        if totals := readings.totals():
+            yield self._space("totals", totals)
+        if choices.categories and len(choices.numeric) and not readings.named:
             yield self._space("numbers", replace(main.view.margins, categories=()), main.view)
-
-    def _raw(self, main: Margins) -> Margins | None:
-        if not self.wide:
-            return self.choices.raw(main)
-        return (
-            projected(self.choices, self.sample, self.directions, "raw")
-            if main.with_atoms
-            else None
-        )
 
     def _searched(self, space: Space, main: bool) -> Iterator[Candidate]:
         """Fits that make moves, and so choose their own K if it is unknown."""
@@ -117,7 +82,7 @@ class Proposer:
         yield (own := own if space is own.space else self._quick(space, view, "quick"))
         if main and view.margins.D:
             yield self._quick(space, _floored(view, own.inliers), "floored")
-        if self.settings.K and view.margins.D and not self.named:
+        if self.settings.K and view.margins.D and not self.readings.named:
             yield self._quick(space, view, "quick tied")
 
     def _ladder(self, found: int) -> list[int]:

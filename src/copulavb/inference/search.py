@@ -30,6 +30,9 @@ class Settings:
     effort: float
     stopping: Stopping
 
+    def with_any_k(self) -> "Settings":
+        return replace(self, K=None, max_K=max(self.max_K, (self.K or 0) + 2))
+
 
 class Search:
     def __init__(self, view: View, settings: Settings, rng: np.random.Generator) -> None:

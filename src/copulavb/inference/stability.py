@@ -56,16 +56,19 @@ def recurrence(
     K: int,
     again: Callable[[View, Array], Array],
     rng: np.random.Generator,
+    blocks: Array | None = None,
 ) -> Array:
     """(K,): each cluster's mean Jaccard index with its best match in fits to resampled rows.
 
-    `again` fits some rows of the sample, and labels them (Hennig 2007).
+    `again` fits some rows of the sample, and labels them (Hennig 2007). Rows with the same
+    number in `blocks`, which is that of a row, are drawn together.
     """
     weights, total, drawn_from = view.sample.weights, np.zeros(K), np.zeros(K)
     if K == 1:
         return np.ones(1)
     for _ in range(RESAMPLES):
         drawn = rng.binomial(np.ceil(weights).astype(int), KEPT) * weights / np.ceil(weights)
+        drawn = drawn if blocks is None else weights * (rng.random(len(drawn)) < KEPT)[blocks]
         rows = np.flatnonzero(drawn) if np.count_nonzero(drawn) > 1 else np.arange(len(drawn))
         found = again(view.take(rows, drawn[rows] + 1e-9), rows)
         both = cross_table(labels[rows], found, weights[rows], K)

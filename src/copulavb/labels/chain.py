@@ -199,3 +199,39 @@ def beliefs_on(forest: Forest, w: Array, table: Array, densities: Array) -> tupl
         work[span] = np.log(np.maximum(r[span], 1e-300)) - relative(span)
     pseudo = float((top - normalise(work)).sum())
     return Beliefs(r, work, pseudo, float(top.sum() + log_Z)), counts
+
+
+@kernel
+def filtered(rows: Array, w: Array, table: Array, values: Array) -> Array:
+    """(28), along `rows`. Each follows the one before it with its chance in w.
+
+    `values` holds l, and is overwritten with the probabilities. Returns the log of each row's
+    density given the earlier ones.
+    """
+    K = values.shape[1]
+    logs, ahead = np.empty(len(rows)), np.empty(K)
+    for i, n in enumerate(rows):
+        top, total = values[n].max(), 0.0
+        for b in range(K):
+            ahead[b] = (1 - w[i]) * table[K, b]
+            for a in range(K if i else 0):
+                ahead[b] += w[i] * values[rows[i - 1], a] * table[a, b]
+        for b in range(K):
+            values[n, b] = ahead[b] * math.exp(max(values[n, b] - top, -300.0))
+            total += values[n, b]
+        for b in range(K):
+            values[n, b] /= total
+        logs[n] = top + math.log(total)
+    return logs
+
+
+@kernel
+def drawn_chain(rows: Array, w: Array, cumulative: Array, uniform: Array) -> Array:
+    """Labels by (15), from the table's cumulative sums and two uniform numbers for each row."""
+    K, labels, state = cumulative.shape[1], np.empty(len(rows), np.int64), 0
+    for i, n in enumerate(rows):
+        before, state = state if uniform[i, 0] < w[i] else K, 0
+        while state < K - 1 and cumulative[before, state] < uniform[i, 1]:
+            state += 1
+        labels[n] = state
+    return labels

@@ -27,3 +27,8 @@ class Dependence:
     adjustment: Adjustment | None = None
     discriminant: Discriminant | None = None
     shares: Shares | None = None
+
+    @property
+    def in_time(self) -> bool:
+        """Whether the fit was to a series, as a hidden Markov model."""
+        return self.n_positions == 1 and self.field is None and not self.in_features

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from copulavb.arrays import Array
 from copulavb.data.graph import Graph
 
@@ -12,7 +10,8 @@ from copulavb.data.graph import Graph
 class Discriminant:
     """l of a tied mixture whose covariance is that of neighbourhood averages, and not of rows.
 
-    Directions in which values drift within a region then count for little.
+    Directions in which values drift within a region then count for little. Only models that were
+    saved in format 2 have one.
     """
 
     slopes: Array  # (D, K)
@@ -24,6 +23,3 @@ class Discriminant:
         logits = graph.filled(points) @ self.slopes
         logits += self.intercepts
         return graph.averaged(logits, self.steps) if self.steps else logits
-
-    def take(self, order: Array) -> "Discriminant":
-        return Discriminant(np.take(self.slopes, order, 1), self.intercepts[order], self.steps)

@@ -71,7 +71,6 @@ class Copula:
     beliefs: Beliefs  # after the first update
     unrest: float | None = None
     tau = 1.0  # by which l is divided, since noise is correlated, (13)
-    told: Array | None = None  # (N, K): evidence that stands in for l / tau
     known: Array | None = None  # (N,): the label that each row is known to have, or -1
 
     def _update(self, densities: Array) -> Beliefs:
@@ -96,22 +95,17 @@ class Copula:
         new = self.updated(evidence)
         log_prior = new.beliefs.log_prior
         if evidence is not densities:  # the pass adds l itself, and must arrive at the same r
-            spare = None if evidence is self.told else evidence
-            log_prior = np.subtract(evidence, densities, out=spare)
+            log_prior = np.subtract(evidence, densities, out=evidence)
             log_prior += new.beliefs.log_prior
             normalise(log_prior)
         summary = summarise(rows, terms, log_prior)
         # The pass took the rows as independent given their corrections. This is the difference.
         score = self.tau * (new.beliefs.bound if self.bounded else new.beliefs.pseudo)
-        if self.told is not None:
-            score = pseudo_of(densities, new.beliefs.log_prior, rows.weights)
         return new, replace(summary, local=summary.local + score - summary.evidence)
 
     def evidence(self, densities: Array, weights: Array | None) -> Array:
         """What each row says of its own label: l, times its weight, over tau."""
-        if self.told is not None:
-            densities = self.told if weights is None else self.told * weights[:, None]
-        elif weights is not None or self.tau != 1:
+        if weights is not None or self.tau != 1:
             densities = densities * ((1 if weights is None else weights[:, None]) / self.tau)
         if self.known is not None:
             index = np.flatnonzero(self.known >= 0)

@@ -171,11 +171,22 @@ class Choices:
         """The best curves for this partition of a sample, in which -1 marks outliers."""
         return self._margins([self._curved(column, sample, labels) for column in self.columns])
 
+    @property
+    def guesses(self) -> list[int]:
+        """The columns that were read in a way that could hide a gap, though none was declared."""
+        guesses = [c.base.column for c in self.columns if c.guesses] + self._guessed
+        return [d for d in guesses if d not in self.declared]
+
+    def linear(self) -> Margins:
+        """With every number as it is, unless it was declared otherwise."""
+        own = ((c, c.base.column) for c in self.columns)
+        maps = [self.as_declared(c) if d in self.declared else self._whole(d).base for c, d in own]
+        return self._margins(maps)
+
     def raw(self, main: Margins) -> Margins | None:
         """The `main` margins without their ranks, piles, atoms and wrap-arounds, if any."""
         maps = {m.column: replace(m, centre=0.0, scale=1.0) for m in main.maps}
-        guesses = [c.base.column for c in self.columns if c.guesses] + self._guessed
-        if not (guesses := [d for d in guesses if d not in self.declared]):
+        if not (guesses := self.guesses):
             return None
         ions = {}
         for d in guesses:

@@ -54,10 +54,25 @@ class Adjustment:
         self, offsets: Array | None, X: Array, groups: Array, positions: Array | None = None
     ) -> Array:
         """X, in the user's units, less its groups' `offsets` and the trend at its positions."""
-        X, projection = np.array(X, dtype=float), self.margins.projection
-        shifts = np.zeros((len(X), self.margins.D)) if offsets is None else offsets[groups]
+        return self._less(self._shifts(offsets, groups, positions), X)
+
+    def restored(
+        self, offsets: Array | None, X: Array, groups: Array, positions: Array | None = None
+    ) -> Array:
+        """The reverse of `removed`, to values that the columns can have."""
+        X = self._less(-self._shifts(offsets, groups, positions), X)
+        for m in self.margins.maps:
+            X[:, m.column] = m.possible(X[:, m.column])
+        return X
+
+    def _shifts(self, offsets: Array | None, groups: Array, positions: Array | None) -> Array:
+        shifts = np.zeros((len(groups), self.margins.D)) if offsets is None else offsets[groups]
         if self.trend and positions is not None:
             shifts = shifts + self.trend.basis(positions) @ self.trend.coefficients
+        return shifts
+
+    def _less(self, shifts: Array, X: Array) -> Array:
+        X, projection = np.array(X, dtype=float), self.margins.projection
         shifts = projection.cells(shifts) if projection else shifts
         cells = self.margins.mapped(X)
         for m, z, shift in zip(self.margins.maps, cells.T, shifts.T, strict=True):

@@ -11,6 +11,7 @@ from copulavb.components.family import dense
 from copulavb.components.passes import Terms, logits
 from copulavb.margins.categories import by_category, put_levels
 from copulavb.margins.encoding import Margins
+from copulavb.margins.shifts import Adjustment
 from copulavb.model.record import Mixture
 from copulavb.model.support import Support
 
@@ -19,11 +20,14 @@ _NODES = ndtri((np.arange(24) + 0.5) / 24)
 _NODES /= _NODES.std()
 
 
-def imputations(mixture: Mixture, X: Array, possible: bool = True) -> Array:
+def imputations(
+    mixture: Mixture, X: Array, possible: bool = True, clusters: Array | None = None
+) -> Array:
     """(n, 2, n_features): each cell's conditional mean and standard deviation.
 
     If `possible`, a mean becomes the nearest value that its column can have, or an atom that is
-    `LIKELY`, and a category gets its most probable level.
+    `LIKELY`, and a category gets its most probable level. `clusters`, (n, K), has each row's
+    probabilities, if more than the row itself informs them.
     """
     margins = mixture.margins
     X = margins.without_codes(X)
@@ -36,7 +40,11 @@ def imputations(mixture: Mixture, X: Array, possible: bool = True) -> Array:
     levels = np.zeros((len(X), mixture.branches[0].log_levels.shape[1]))
     Z = margins.scaling.apply(encoded)
     for weight, terms in zip(mixture.branch_weights, mixture.branches, strict=True):
-        r = weight * softmax(logits(encoded, margins.scaling, terms)[:, :-1], axis=1)
+        r = softmax(logits(encoded, margins.scaling, terms)[:, :-1], axis=1)
+        if clusters is not None:
+            r += 1e-100
+            r *= (clusters[rows] / mixture.by_cluster(r))[:, mixture.clusters]
+        r *= weight
         levels += r @ np.exp(terms.log_levels)
         for cells, share, mean, variance in _conditionals(mixture, terms, X, Z, r):
             mean, square = _in_units(margins, cells[1], mean, variance)
@@ -73,9 +81,36 @@ def imputations(mixture: Mixture, X: Array, possible: bool = True) -> Array:
     return out
 
 
-def possible_imputations(support: Support, mixture: Mixture, X: Array) -> Array:
-    out = imputations(mixture, X)
+def possible_imputations(
+    support: Support, mixture: Mixture, X: Array, clusters: Array | None = None
+) -> Array:
+    out = imputations(mixture, X, clusters=clusters)
     support.confine(out[:, 0], np.isnan(mixture.margins.without_codes(X)))
+    return out
+
+
+def placed_imputations(
+    support: Support,
+    mixture: Mixture,
+    adjustment: Adjustment | None,
+    offsets: Array | None,
+    X: Array,
+    clusters: Array,
+    *place: Array,
+) -> Array:
+    """Of raw rows. Their `place` is their groups, and any positions."""
+    if adjustment is None:
+        return possible_imputations(support, mixture, X, clusters)
+    out = possible_imputations(support, mixture, adjustment.removed(offsets, X, *place), clusters)
+    means, deviations = out[:, 0], out[:, 1]
+    holes = np.isnan(mixture.margins.without_codes(X))
+    filled = adjustment.restored(offsets, means, *place)
+    # Through a curve, an offset stretches the doubt too.
+    curved = [m.column for m in adjustment.margins.maps if m.curved]
+    if curved:
+        above = adjustment.restored(offsets, means + deviations, *place)
+        deviations[:, curved] = np.maximum(above - filled, 0)[:, curved] * holes[:, curved]
+    out[:, 0] = np.where(holes, filled, X)
     return out
 
 

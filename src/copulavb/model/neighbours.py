@@ -14,8 +14,8 @@ from copulavb.data.layout import Layout
 from copulavb.data.rows import Rows
 from copulavb.data.shards import Shards
 from copulavb.inference.neighbours.adjusting import cells_of, shifted
+from copulavb.inference.neighbours.averages import tame_points
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood, graph_and_order
-from copulavb.inference.neighbours.regions import tame_points
 from copulavb.inference.neighbours.sketch import Sample, offsets_given
 from copulavb.labels.chain import beliefs_on
 from copulavb.labels.dependence import Dependence
@@ -51,29 +51,47 @@ def _fitted_numbers(dependence: Dependence, layout: Layout) -> Array:
     return pd.Index(dependence.group_names).get_indexer(layout.group_names)
 
 
-def levelled(dependence: Dependence, rows: Rows, shards: Shards) -> Rows:
-    """New rows without what the fit removed. A new group's offset is estimated from its rows."""
-    layout, adjustment, offsets = shards.layout, dependence.adjustment, None
-    positions = layout.positions
+def check_positions(dependence: Dependence, layout: Layout) -> None:
+    positions, trend = layout.positions, dependence.adjustment and dependence.adjustment.trend
     if positions is not None and dependence.n_positions not in (None, positions.shape[1]):
         raise ValueError(
             f"coords has {positions.shape[1]} columns, but this model was fitted with "
             f"{dependence.n_positions}. Give the same kind of positions."
         )
-    if adjustment is None:
-        return rows
-    if adjustment.trend and positions is not None:
-        low, high = adjustment.trend.box
+    if trend and positions is not None:
+        low, high = trend.box
         if (abs(positions - (low + high) / 2) > (0.5 + REACH) * (high - low)).any():
             warn("Some rows lie far outside the positions of the fit, where its trend is a guess.")
-    if (model := adjustment.offsets) and layout.group_names:
-        fitted = _fitted_numbers(dependence, layout)
-        offsets = model.values[fitted]
-        if fitted.min() < 0:
-            estimate = partial(_own_offsets, adjustment, dependence.n_neighbors)
-            own = np.concatenate(shards.fetch(estimate, shards.rows(rows), shards.layouts()))
-            offsets[fitted < 0] = own[fitted < 0]
-    return shifted(rows, adjustment, offsets, layout)
+
+
+def fitted_offsets(dependence: Dependence, layout: Layout) -> tuple[Array | None, Array]:
+    """Each group's, with 0 for those that the fit never saw, and the numbers of those."""
+    model = dependence.adjustment and dependence.adjustment.offsets
+    if not (model and layout.group_names):
+        return None, np.empty(0, int)
+    fitted = _fitted_numbers(dependence, layout)
+    return model.values[fitted] * (fitted >= 0)[:, None], np.flatnonzero(fitted < 0)
+
+
+def levelled(
+    dependence: Dependence, rows: Rows, shards: Shards, causal: bool
+) -> tuple[Rows, Array | None]:
+    """New rows without what the fit removed, and the offsets. A new group's is from its rows."""
+    layout, adjustment = shards.layout, dependence.adjustment
+    check_positions(dependence, layout)
+    if adjustment is None:
+        return rows, None
+    offsets, new = fitted_offsets(dependence, layout)
+    if len(new) and causal:
+        raise ValueError(
+            f"Group {layout.group_names[new[0]]!r} is new, and its offset would be estimated from "
+            "later rows too, which causal=True forbids. Fit again with some of that group's rows."
+        )
+    if len(new) and offsets is not None:
+        estimate = partial(_own_offsets, adjustment, dependence.n_neighbors)
+        own = np.concatenate(shards.fetch(estimate, shards.rows(rows), shards.layouts()))
+        offsets[new] = own[new]
+    return shifted(rows, adjustment, offsets, layout), offsets
 
 
 def _own_offsets(

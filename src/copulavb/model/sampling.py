@@ -12,14 +12,24 @@ from copulavb.model.record import Mixture
 
 
 def draw_rows(
-    mixture: Mixture, size: int, rng: np.random.Generator, given: Array | None = None
+    mixture: Mixture,
+    size: int,
+    rng: np.random.Generator,
+    given: Array | None = None,
+    clusters: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Rows without outliers, and the cluster of each. `given` is a row with NaN in free cells."""
+    """Rows without outliers, and the cluster of each. `given` is a row with NaN in free cells.
+
+    The rows are of these `clusters`, if there are any.
+    """
     margins, K = mixture.margins, len(mixture.clusters)
     given = np.full(len(margins.constants), np.nan) if given is None else given
     parts = [_Component(mixture, terms, k, given) for terms in mixture.branches for k in range(K)]
     chances = np.log(mixture.branch_weights).repeat(K) + [part.log_weight for part in parts]
     drawn = rng.choice(len(parts), size, p=softmax(chances))
+    for k in () if clusters is None else np.unique(clusters):
+        own = np.flatnonzero(np.tile(mixture.clusters, len(mixture.branches)) == k)
+        drawn[clusters == k] = rng.choice(own, (clusters == k).sum(), p=softmax(chances[own]))
     Z, places = np.empty((size, len(margins.maps))), np.zeros((size, len(margins.shares)), int)
     for number in np.unique(drawn):
         rows, part = np.flatnonzero(drawn == number), parts[number]

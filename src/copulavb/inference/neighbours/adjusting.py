@@ -1,4 +1,4 @@
-"""Whether the rows ask for offsets of their groups, or for a trend, and what those are."""
+"""The offsets of groups, and the trend, that may be worth removing from the rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,11 +16,9 @@ from copulavb.data.rows import Chunk, Rows
 from copulavb.data.shards import apportioned
 from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
-from copulavb.inference.neighbours.correlation import misfit
 from copulavb.inference.neighbours.links import Links, Shard
-from copulavb.inference.neighbours.preliminary import noise_is_smooth
 from copulavb.inference.neighbours.sketch import Sample, Sketch, offsets_given, sketch_of
-from copulavb.inference.proposing import DIRECTIONS, WIDE
+from copulavb.inference.readings import DIRECTIONS, WIDE
 from copulavb.inference.starts import kmeans
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
@@ -28,12 +26,11 @@ from copulavb.margins.shifts import Adjustment, Offsets, Trend
 from copulavb.margins.wide import projected
 
 SAMPLE_ROWS, SAMPLE_GROUPS = 2000, 60
-MOST_ROWS = 200_000  # from which offsets are finally estimated, and residuals compared
-SEEDS = 100  # of the patches that those rows lie in
+MOST_ROWS = 200_000  # from which offsets are finally estimated
 SIZES = (1, 2, 3, 4, 6, 8)  # of the sketches
 STEPS = 3  # of averaging, which shows clusters that single rows hide
 CLEAR = 10.0  # nats that offsets must gain, and two more for each column
-LEAST_TREND, LEAST_TOLD = 0.05, 0.25  # nats a row: that a trend gains, and that labels then hold
+LEAST_TREND = 0.05  # nats a row that a trend must gain
 CLEAR_CUT = 0.2  # of their labels' entropy, that rows may leave once a trend is removed
 
 
@@ -44,14 +41,14 @@ class Counts(NamedTuple):
     groups: Array
 
 
-def adjustment_for(
+def adjustments_for(
     table: Table, declared: Mapping[int, str], links: Links, K: int | None, rng: np.random.Generator
-) -> Adjustment | None:
-    """What to remove from the rows, or None if there is nothing."""
+) -> list[Adjustment]:
+    """The offsets, if they pay, and then a trend beside them, if it does."""
     small, layout = table.thinned(SAMPLE_ROWS, rng), links.shards.layout
     choices = Choices(small, declared, rounded=True)
     if not len(choices.numeric):
-        return None
+        return []
     if len(choices.numeric) > WIDE:
         options = [projected(choices, small, DIRECTIONS)]
     else:
@@ -65,16 +62,14 @@ def adjustment_for(
         margins = max(options, key=lambda m: _bound_through(m, X, groups, rng))
     cells = links.keep(partial(_cells, margins))
 
-    offsets = None
-    if layout.grouped:  # averaging does nothing against smooth noise but overstate the rows
-        rough = layout.linked and not noise_is_smooth(table, links)
-        offsets = _offsets(links, counts, cells, rough, K, rng)
+    found, offsets = [], _offsets(links, counts, cells, K, rng) if layout.grouped else None
     if offsets:
+        found.append(Adjustment(margins, offsets, None))
         cells = links.keep(_less, cells, np.split(offsets.values, links.shards.firsts[1:-1]))
-    trend = None
-    if layout.positions is not None and layout.positions.shape[1] <= 3:
-        trend = _trend(links, counts, cells, K, rng)
-    return Adjustment(margins, offsets, trend) if offsets or trend else None
+    placed = layout.positions is not None and layout.positions.shape[1] <= 3
+    if placed and (trend := _trend(links, counts, cells, K, rng)):
+        found.append(Adjustment(margins, offsets, trend))
+    return found
 
 
 def shifted(rows: Rows, adjustment: Adjustment, offsets: Array | None, layout: Layout) -> Rows:
@@ -182,15 +177,15 @@ def _best(
 
 
 def _offsets(
-    links: Links, counts: Counts, cells: list, rough: bool, K: int | None, rng: np.random.Generator
+    links: Links, counts: Counts, cells: list, K: int | None, rng: np.random.Generator
 ) -> Offsets | None:
     """Offsets must beat a mixture that has as many more components as there are groups.
 
-    So groups that merely hold different clusters keep them. If noise is `rough`, averages over
-    neighbours are tried too.
+    So groups that merely hold different clusters keep them. Averages over neighbours are tried
+    too.
     """
     G, sizes, found, most = len(links.shards.group_sizes), {*SIZES, K or 1}, None, 0.0
-    for steps in (0, STEPS) if rough else (0,):
+    for steps in (0, STEPS) if links.outline.linked else (0,):
         seen = links.keep(partial(_averaged, steps), cells) if steps else cells
         Y, w, g = _some_groups(links, counts, seen)
         worth = min(counts.rows.sum() / len(Y) / (1 + links.outline.degree * steps), 1)
@@ -225,29 +220,10 @@ def _first_rows(shard: Shard, Y: Array, count: int) -> tuple[Sample, Array, Arra
     return _taken(shard, Y, index), positions[index], np.array([positions.min(0), positions.max(0)])
 
 
-def _misfits(trend: Trend, fit: Sketch, plain: Sketch, shard: Shard, Y: Array, size: int) -> Array:
-    """Without the trend and with it, in about `size` rows of a shard, and then their number."""
-    graph, positions, seeds = shard.graph, shard.layout.positions, _order(shard)
-    assert positions is not None
-    if not (size and len(seeds)):
-        return np.zeros(3)
-    seeds = seeds[: -(-SEEDS * size // MOST_ROWS)]
-    near = graph.around(seeds, size) if len(graph) > size else np.arange(len(graph))
-    Y, graph = Y[near], graph.take(near)
-    level = Y - trend.basis(positions[near]) @ trend.coefficients
-    return np.array(
-        [misfit(graph, fit.residuals(level)), misfit(graph, plain.residuals(Y)), len(Y)]
-    )
-
-
 def _trend(
     links: Links, counts: Counts, cells: list, K: int | None, rng: np.random.Generator
 ) -> Trend | None:
-    """Layers are a gradient too, so a better bound is not enough.
-
-    Without the trend the clusters must be clear, and clearer than with it or else recurring,
-    and most of the likeness between neighbours' residuals must be gone.
-    """
+    """One that pays, and that leaves clear clusters. Layers may pass too: the score decides."""
     drawn = links.fetch(_first_rows, cells, apportioned(SAMPLE_ROWS, counts.rows))
     samples, places, corners = zip(*drawn, strict=True)
     sample, positions = _as_one(samples, links.shards.firsts), np.concatenate(places)
@@ -265,28 +241,12 @@ def _trend(
         for size in [K] if K else SIZES[1:]:
             fits.append(sketch_of(sample, kmeans(level, sample.weights, size, rng), False, basis))
     fit = max(fits, key=lambda s: s.bound - n * s.entropy)  # slices of a cluster overlap
-    if fit.entropy > CLEAR_CUT * entr(fit.r.mean(0)).sum():
+    if fit.entropy > CLEAR_CUT * entr(fit.r.mean(0)).sum() - 1e-3:
         return None
     plain = max(
         _best(sample, sample.Y, {len(fit.means)}, rng),
         sketch_of(sample, fit.r.argmax(1), False),
         key=lambda s: s.bound,
     )
-
-    def told(sketch: Sketch) -> float:
-        """The nats that a row tells of its label."""
-        return float(entr(sketch.r.mean(0)).sum()) - sketch.entropy
-
-    parted = fit.entropy < plain.entropy / 4 - 0.02 and told(fit) > LEAST_TOLD
-    # Clusters that are as clear either way show that the trend is a drift only if they are of
-    # some size and recur all along it. Otherwise it may be the layers that they leave unexplained.
-    centred = fit.r - fit.r.mean(0)
-    left = centred - basis @ np.linalg.lstsq(basis, centred)[0]
-    recur = fit.r.mean(0).max() < 0.75 and (left**2).sum() > (centred**2).sum() / 2
-    kept = recur and fit.entropy < plain.entropy + 0.01 and told(fit) > told(plain) - 0.05
-    if not (parted or kept) or fit.bound - plain.bound < LEAST_TREND * n:
-        return None
-    trend = replace(trend, coefficients=fit.trend)
-    each = np.array(links.fetch(partial(_misfits, trend, fit, plain), cells, links.even(MOST_ROWS)))
-    after, before = np.average(each[:, :2], axis=0, weights=each[:, 2])
-    return trend if 2 * after + LEAST_TREND < before else None
+    pays = fit.bound - plain.bound > LEAST_TREND * n
+    return replace(trend, coefficients=fit.trend) if pays else None

@@ -10,7 +10,6 @@ from copulavb.inference.neighbours.neighbourhood import Neighbourhood
 
 SIGNIFICANT = 3.0  # standard deviations
 LAGS, PATCH_ROWS = 30, 60  # over which noise is compared, in time and in space
-LONGEST_PERIOD, REBOUND = 100, 0.25
 
 
 def whitener_of(centred: Array) -> Array:
@@ -60,34 +59,15 @@ def neighbours_are_alike(graph: Graph, Z: Array, or_unlike: bool) -> bool:
     return False
 
 
-def without_means(Z: Array, r: Array) -> Array:
-    """What is left of the rows when their clusters' means are taken away."""
-    means = r.T @ np.nan_to_num(Z) / (r.T @ ~np.isnan(Z) + 1e-300)
-    return np.nan_to_num(Z - r @ means)
-
-
-def _tamed(residuals: Array) -> Array:
-    residuals = np.nan_to_num(residuals)
-    return whitened((residuals / (np.quantile(abs(residuals), 0.9, axis=0) + 1e-12)).clip(-3, 3))
-
-
-def misfit(graph: Graph, residuals: Array) -> float:
-    """Nats a row that the neighbours' residuals would explain. The model says that it is 0."""
-    Y = _tamed(residuals)
-    around = whitened(graph.adjacency @ Y / np.maximum(graph.adjacency.sum(1), 1)[:, None])
-    N, D = Y.shape
-    squares = np.linalg.svd(Y.T @ around / N, compute_uv=False) ** 2
-    by_chance = D * (D + 1) / N
-    return max(float(-np.log1p(-squares.clip(0, 0.999)).sum()) / 2 - by_chance, 0.0)
-
-
-def rows_worth_one(near: Neighbourhood, residuals: Array, labels: Array) -> float:
+def rows_worth_one(near: Neighbourhood, Z: Array, axes: Array, labels: Array) -> float:
     """tau of (13), from the pairs of nearby rows that share a label.
 
     In a series it is 1 + 2 sum |autocorrelation|, less what chance gives, of the residuals and of
     their sizes. Elsewhere it is the variance of their sums over patches, for each row.
     """
-    Y, N = _tamed(residuals), len(labels)
+    r, N = np.eye(labels.max() + 1)[labels], len(labels)
+    Y = np.nan_to_num(Z - r @ (r.T @ np.nan_to_num(Z) / (r.T @ ~np.isnan(Z) + 1e-300))) @ axes
+    Y = whitened((Y / (np.quantile(abs(Y), 0.9, axis=0) + 1e-12)).clip(-3, 3))
     if not Y.size:
         return 1.0
     if not near.is_series:
@@ -100,11 +80,3 @@ def rows_worth_one(near: Neighbourhood, residuals: Array, labels: Array) -> floa
         products = (runs[lag:] == runs[:-lag]) @ (Y[lag:] * Y[:-lag]) / N
         tau += 2 * float(np.maximum(abs(products) - 2 / N**0.5, 0).mean())
     return tau
-
-
-def oscillates(series: Array) -> bool:
-    """Whether an autocorrelation rises again after it has fallen. That of a drift only falls."""
-    Y, N = whitened(series), len(series)
-    power = abs(np.fft.rfft(Y, 2 * N, axis=0)) ** 2
-    lagged = np.fft.irfft(power, axis=0)[: min(LONGEST_PERIOD, N // 8) + 1] / N
-    return bool((lagged - np.minimum.accumulate(lagged)).max(initial=0) > REBOUND)

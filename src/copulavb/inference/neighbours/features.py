@@ -1,49 +1,104 @@
-"""The start for neighbours in feature space: a spectral partition of the nearest-neighbour graph.
+"""The numbers that the score reads for rows with neighbours: measures, set against the others'."""
 
-No score of the mixture can judge such a start, since the graph was made from the same data. The
-graph judges itself: K clusters are clear when its K-th eigenvalue is far below the next.
-"""
+from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy.special import softmax
 
 from copulavb.arrays import Array
-from copulavb.inference.spectral import Spectrum, nearest, spectrum_of
-
-NEIGHBOUR_COUNTS = (4, 6, 8, 12, 18)
-SAMPLE_ROWS = 4000
-MOST_K = 30  # that the spectrum may choose
-NEGLIGIBLE = 2e-5  # an eigenvalue below this is as good as a disconnected piece
-CLEAR_GAP = 6.0  # a uniform curve, which has no clusters, shows ratios of up to 4
+from copulavb.inference.choice import Pool
+from copulavb.inference.neighbours.measures import Measured
+from copulavb.inference.neighbours.trials import CLEAR
 
 
-def _gap(spectrum: Spectrum, K: int) -> float:
-    values = spectrum.values
-    return values[K] / (values[K - 1] + NEGLIGIBLE) if len(values) > K else 0
+def pool_of(measured: Measured) -> Pool:
+    m, A, K = measured.values, measured.agreement, measured.K
+    N, series, coupled, learned = m["rows"][0], m["series"][0], m["coupled"], m["learned"]
+    version = m["offsets"] + 2 * m["trend"]
+    same_k, same_space = K[:, None] == K, m["space"][:, None] == m["space"]
+    rivals = same_space & (version[:, None] == version)
+    pseudo, drawn = m["pseudo"] - CLEAR * coupled / N, m["pseudo"] - m["unlinked"]
+    best = int(np.where(m["space"] == "totals", -np.inf, pseudo).argmax())
 
+    def short(values: Array, among: Array) -> Array:
+        """Of the best among these."""
+        return np.where(among, values, -np.inf).max(1) - values
 
-def spectral_start(
-    Z: Array,
-    order: Array,
-    K: int | None,
-    fallback_K: int,
-    max_K: int,
-    n_neighbors: int | None,
-    rng: np.random.Generator,
-) -> tuple[Array, int, int]:
-    """Labels for all rows, their number K, and the number of neighbours that showed them best."""
-    points = Z[order[:SAMPLE_ROWS]]
-    points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
-    tree, choices = KDTree(points), range(2, min(MOST_K, max_K) + 1)
-    count = 1 + (K or max(MOST_K, fallback_K))
-    spectra = {
-        k: spectrum_of(*nearest(tree, k), count)
-        for k in ([n_neighbors] if n_neighbors else NEIGHBOUR_COUNTS)
+    def small(share: Any) -> Array:
+        return np.log(0.003 + np.clip(share, 0, 1))
+
+    def gap(values: Array, among: Array, unit: float) -> Array:
+        return np.log1p(short(values, among) / unit)
+
+    def over_fewer(values: Array) -> Array:
+        """The gain for each cluster more, over the candidate with fewer that leaves it least."""
+        fewer = rivals & (K[:, None] > K)
+        slopes = (values[:, None] - values) / np.maximum(K[:, None] - K, 1)
+        return np.where(fewer, slopes, values[:, None] / np.maximum(K - 1, 1)[:, None]).min(1)
+
+    def left(values: Array) -> Array:
+        """The most that a candidate with more clusters gains for each."""
+        slopes = (values - values[:, None]) / np.maximum(K - K[:, None], 1)
+        return np.where(rivals & (K[:, None] < K), slopes, 0).max(1)
+
+    coherent = (drawn / np.maximum(drawn + short(drawn, same_k), 1e-3)).clip(-0.2)
+    alike = same_k & rivals & (m["tied"][:, None] == m["tied"]) & (learned[:, None] == learned)
+    one = pseudo[K.min() == K].max()
+    values = {
+        "one cluster": K == 1,
+        "log K": np.log(K),
+        "evenness": m["entropy"] / np.log(np.maximum(K, 2)),
+        "entropy": m["entropy"],
+        "smallest": small(m["smallest"] * K),
+        "cut": small(m["cut"]),
+        "cut, among rivals": gap(-small(m["cut"]), same_k, 1),
+        "pieces": np.log(0.1 + m["pieces"].clip(0)),
+        "drawn": np.arcsinh(20 * drawn),
+        "coherent": coherent,
+        "pseudo": gap(pseudo, same_space, 3 / N),
+        "pseudo, a row": gap(pseudo, same_space, 0.05),
+        "pseudo, any space": np.log1p((pseudo[best] - pseudo).clip(0) / 0.02),
+        "pseudo, at K": gap(pseudo, same_k & same_space, 0.01),
+        "pseudo, over fewer": np.arcsinh(100 * over_fewer(pseudo - one)),
+        "pseudo, left": np.log(0.003 + left(pseudo)),
+        "objective, at K": gap(m["objective"], alike, 0.02),
+        "agreement, all": A.mean(1),
+        "agreement, at K": (A * same_k).sum(1) / same_k.sum(1) * (K > 1),
+        "agreement, nearest": np.sort(A)[:, -6:].mean(1) * (K > 1),
+        "agreement, best": A @ softmax(pseudo * N / 10),
+        "agreement, alone": A[:, m["method"] == "alone"].max(1),
+        "coupled": coupled,
+        "learned": learned,
+        "tied": m["tied"],
+        "bent": m["space"] == "bent",
+        "totals": m["space"] == "totals",
+        "offsets": m["offsets"],
+        "trend": m["trend"],
     }
-    if K is None:
-        gap, K = max(((_gap(s, k), k) for s in spectra.values() for k in choices), default=(0, 1))
-        K = K if gap > CLEAR_GAP else fallback_K
-    best = max(reversed(spectra), key=lambda k: _gap(spectra[k], K))
-    labels = spectra[best].partition(K, 5, rng)
-    closest = [tree.query(Z[i : i + 4096])[1] for i in range(0, len(Z), 4096)]
-    return labels[np.concatenate(closest)], K, best
+    for name in ("full fit", "tied fit, given", "full fit, given", "means gain", "spreads gain"):
+        values[name] = gap(m[name], rivals, 0.1)
+        values[f"{name}, at K"] = gap(m[name], rivals & same_k, 0.05)
+        values[f"{name}, over fewer"] = np.arcsinh(30 * over_fewer(m[name]))
+        values[f"{name}, left"] = np.log(0.01 + left(m[name]))
+    for name in ("rows", "means", "spreads"):
+        values |= {f"{name} {part}": m[f"{name} {part}"] for part in ("jump", "dip", "least_dip")}
+        values[f"{name} silhouette"] = m[f"{name} silhouette"]
+        values[f"{name} level"] = m[f"{name} level"]
+        values[f"{name} missed"] = small(m[f"{name} missed"])
+        values[f"{name} explained"] = gap(m[f"{name} explained"], rivals & same_k, 0.03)
+    separation = m["means gain"] - 7 * m["means entropy"] + m["tied fit"]
+    values["separation"] = gap(
+        np.where(coherent > 0.75, separation, separation - 3), rivals & same_k, 0.1
+    )
+    values |= {
+        "table: series": series,
+        "table: rows": np.log(N),
+        "table: columns": np.log(m["columns"][best]),
+        "table: degree": np.log(m["degree"][0]),
+        "table: alike": m["alike"][0],
+        "table: most alike": m["most alike"][0],
+        "table: tau": np.log(m["tau"].max()),
+        "table: cut alone": small(m["cut"][0]),
+        "table: dip": m["rows least_dip"].max(),
+    }
+    return Pool(K, A, values, best, pseudo[:, None])

@@ -1,4 +1,4 @@
-"""From what the search chose to the labels of all the rows, shard by shard.
+"""From the partition that was chosen to one fit on all the rows.
 
 Given the components, shards are independent. Each keeps its own graph and beliefs, and hands back
 only a summary.
@@ -12,54 +12,90 @@ from operator import itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from copulavb.arrays import Array
 from copulavb.components.passes import Terms, log_densities
 from copulavb.components.posterior import Posterior
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Rows
+from copulavb.inference.adapting import adapt
 from copulavb.inference.climbing import Fit, Stopping, climb
+from copulavb.inference.finishing import KEPT
 from copulavb.inference.neighbours import tiles
 from copulavb.inference.neighbours.links import Links, Shard
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood
-from copulavb.inference.neighbours.tiles import Coupling, pooled
-from copulavb.inference.optima import swamped
+from copulavb.inference.neighbours.trials import Trials, weighed
+from copulavb.inference.optima import Optima, swamped
+from copulavb.inference.partitions import agreements
+from copulavb.inference.view import KEPT_CELLS, View
 from copulavb.labels.chain import ChainCopula, Forest, rooted
 from copulavb.labels.prior import Beliefs, Copula
-from copulavb.margins.encoding import Margins
 from copulavb.progress import report
 
-
-@dataclass(frozen=True)
-class Reading:
-    """How the passes read a shard's rows."""
-
-    margins: Margins
-    unit: float  # of the weights
-    exact: bool  # whether every shard's graph is a forest
-    encoded: bool  # whether there is room to keep the rows encoded between passes
-
-    def rows(self, rows: Rows) -> Rows:
-        rows = self.margins.rows(rows)
-        if rows.weights is not None:
-            rows = replace(rows, weights=rows.weights / self.unit)
-        return rows.encoded_once() if self.encoded else rows
-
-    def near(self, shard: Shard) -> Neighbourhood:
-        rows = self.rows(shard.rows)
-        return Neighbourhood(rows, shard.graph, self.exact, shard.order, shard.known)
+ROUNDS = 11  # for each change of the components' kind, and at each lam
+LAM_STEP = 0.35  # in logits
+FEW = 2  # last updates of the components, where climbing the score would lead them astray
 
 
-class Finished(NamedTuple):
-    fit: Fit  # whose labels have their parameters and scores, but nothing for each row
-    r: list  # each shard's memberships, wherever it is kept
+class Settled(NamedTuple):
+    """On the rows of the search."""
+
+    fit: Fit
+    tau: float
+    stopping: Stopping  # with which to go on
 
 
-def bytes_needed(N: int, D: int, P: int, K: int) -> int:
-    """Roughly the most that a shard of N rows takes at once, with P columns of positions."""
-    if P <= 1:  # a sweep holds several arrays of N by K
-        return N * (32 * D + 100 + 64 * K)
-    return N * (32 * D + 250 + 8 * K) + min(N, 2 * tiles.TILE_ROWS) * (200 + 100 * K)
+def settled(
+    trials: Trials, labels: Array, kind: str, learned: bool, by_score: bool, stopping: Stopping
+) -> Settled:
+    """Where noise is white the model holds, and so its score is climbed to the top.
+
+    Elsewhere that would slice the noise. The components then stay near the partition, and the
+    evidence is tempered.
+    """
+    free, K = not trials.settings.K, trials.settings.K or int(labels.max()) + 1
+    q, tau, fit = trials.components(labels, K, kind), trials.tau(labels) if by_score else 1.0, None
+    own = stopping
+    if tau == 1:
+        start = _adapted(trials, trials.climbed(trials.start(q, labels, 1.0, True), ROUNDS))
+        fit = climbed(trials.near.rows, _loosened(trials, start), stopping)
+        both = [labels, fit.labels.r.argmax(1)]
+        fit = None if by_score and agreements(both, np.ones(trials.N))[0, 1] < KEPT else fit
+    if fit is None:
+        own = replace(stopping, updates=FEW)
+        fit = climbed(trials.near.rows, trials.start(q, labels, tau, learned), own)
+    used, labels = np.unique(fit.labels.r.argmax(1), return_inverse=True)
+    if free and 1 < len(used) < K:  # a cluster that its neighbours wear away was none
+        return settled(trials, labels, kind, learned, by_score, stopping)
+    return Settled(fit, tau, own)
+
+
+def _adapted(trials: Trials, fit: Fit) -> Fit:
+    """With the kind of component that the score prefers."""
+    optima = Optima(trials.view, fit, trials.rough(ROUNDS), keep_K=True)
+    optima.offer(optima.q)  # so that no other kind wins by its extra passes alone
+    adapt(optima, trials.settings.covariance_types, tails=trials.settings.df is None)
+    return Fit(optima.q, optima.best.labels)
+
+
+def _loosened(trials: Trials, fit: Fit) -> Fit:
+    """With the lam that (9) prefers once the messages have settled.
+
+    While they are held it prefers too much, since what strong coupling has erased stays so. For
+    the same reason each lam starts from the fit's beliefs, and not from the last lam's.
+    """
+    near, best, misses, score = trials.near, fit.labels, 0, -np.inf
+    if near.exact or trials.rho is not None:
+        return fit
+    evidence = best.evidence(log_densities(near.rows, fit.q.terms), near.rows.weights)
+    for lam in expit(logit(fit.labels.lam) - LAM_STEP * np.arange(8)):
+        copula = near.copula(fit.labels.r, lam, lam).settled(evidence, ROUNDS, 0.0)
+        if copula.beliefs.pseudo > score:
+            best, score, misses = copula, copula.beliefs.pseudo, 0
+        elif (misses := misses + 1) == 2:
+            break
+    return Fit(fit.q, best)
 
 
 def announce(number: int) -> None:
@@ -67,14 +103,10 @@ def announce(number: int) -> None:
         report(f"Passing messages between neighbours: round {number}")
 
 
-def climbed(rows: Rows, starts: list[Fit], stopping: Stopping) -> Fit:
-    """A background that takes over is standing in for clusters, so the fit goes on without it.
-
-    The start is taken from a list, so that its messages can be freed.
-    """
+def climbed(rows: Rows, start: Fit, stopping: Stopping) -> Fit:
+    """A background that takes over is standing in for clusters, so the fit goes on without it."""
     report("Passing messages between neighbours")
-    q = starts[0].q
-    fit = climb(rows, starts.pop(), stopping, announce)
+    q, fit = start.q, climb(rows, start, stopping, announce)
     if not swamped(fit.q):
         return fit
     family = replace(q.family, boxes=q.family.boxes[:0])
@@ -82,71 +114,67 @@ def climbed(rows: Rows, starts: list[Fit], stopping: Stopping) -> Fit:
     return climb(rows, Fit(q, fit.labels), stopping, announce)
 
 
-# Graphs with cycles
+def bytes_needed(N: int, D: int, P: int, K: int) -> int:
+    """Roughly the most that a shard of N rows takes at once, with P columns of positions."""
+    if P <= 1:  # a sweep holds several arrays of N by K
+        return N * (32 * D + 100 + 64 * K)
+    return N * (32 * D + 250 + 8 * K) + min(N, tiles.TILE_ROWS) * (200 + 100 * K)
 
 
-class Scored(Copula):
-    """What is left of a `GraphCopula` without its graph."""
+def on_all_rows(links: Links, view: View, near: Neighbourhood, start: Settled) -> tuple[Fit, list]:
+    """The fit, and each shard's memberships wherever they are kept. `near` is the search's."""
+    (q, copula), rows = start.fit[:2], view.table.rows
+    if len(links.shards) == 1 and len(near.rows) == len(rows):
+        return start.fit, [copula.r]
+    read = partial(weighed, view.margins, view.table.unit)
+    if near.exact:
+        room = len(rows) * view.sample.X.shape[1] <= KEPT_CELLS
+        woods = links.keep(partial(_woods, read, room))
+        fit = climbed(rows, Fit(q, Chains(links, woods, copula)), start.stopping)
+    else:  # the messages of all rows would not fit in memory, so they are settled only once
+        densities = copula.evidence(log_densities(near.rows, q.terms), None)
+        steps = near.best_steps(densities, copula.lam, copula.offsets)
+        coupling = tiles.Coupling(copula.lam, copula.offsets, start.tau, steps)
+        labels = Tiles(links, read, coupling)
+        report("Passing messages between neighbours in all the rows")
+        fit = climb(rows, Fit(q, labels), Stopping(1, 0.0))._replace(converged=start.fit.converged)
+    return fit, fit.labels.memberships()
+
+
+class Tiles(Copula):
+    """(7) on all the shards, with lam and the offsets held."""
 
     bounded = False
 
-    def __init__(self, lam: float, offsets: Array, pseudo: float) -> None:
-        self.lam, self.offsets, self.beliefs = lam, offsets, _scores(pseudo, np.nan)
+    def __init__(
+        self, links: Links, read: Callable[[Rows], Rows], coupling: tiles.Coupling
+    ) -> None:
+        self.links, self.read, self.coupling = links, read, coupling
+        self.lam, self.offsets = coupling.lam, coupling.offsets
+
+    def step(self, rows: Rows, terms: Terms) -> tuple[Self, Summary]:
+        self.results = self.links.keep(partial(_in_tiles, self.read, terms, self.coupling))
+        summaries, scores = zip(
+            *self.links.shards.fetch(itemgetter(0, 1), self.results), strict=True
+        )
+        self.beliefs = Beliefs(np.empty(0), np.empty(0), sum(scores), np.nan)
+        return self, tiles.pooled(summaries)
+
+    def memberships(self) -> list:
+        r = self.links.shards.each(itemgetter(2), self.results)
+        del self.links, self.results
+        return r
 
 
-def _scores(pseudo: float, bound: float) -> Beliefs:
-    return Beliefs(np.empty(0), np.empty(0), pseudo, bound)
+def _in_tiles(
+    read: Callable[[Rows], Rows], terms: Terms, coupling: tiles.Coupling, shard: Shard
+) -> tuple[Summary, float, Array]:
+    near = Neighbourhood(read(shard.rows), shard.graph, False, shard.order, shard.known)
+    return tiles.in_tiles(near, terms, coupling)
 
 
-def whole(
-    links: Links, reading: Reading, q: Posterior, coupling: Coupling, stopping: Stopping
-) -> Finished:
-    """Climb to the end on a table that is one shard."""
-    (fit,), r = _run(links, partial(_whole, reading, q, coupling, stopping))
-    return Finished(fit, r)
-
-
-def _whole(
-    reading: Reading, q: Posterior, coupling: Coupling, stopping: Stopping, shard: Shard
-) -> tuple[Fit, Array]:
-    near = coupling.telling(reading.near(shard))
-    densities = log_densities(near.rows, q.terms) if near.told is None else near.told
-    r = near.first_beliefs(densities, coupling.steps)
-    starts = [Fit(q, near.copula(r, coupling.lam, coupling.lam, coupling.tau))]
-    starts[0].labels.offsets = coupling.offsets
-    del r, densities
-    fit = climbed(near.rows, starts, stopping)
-    labels = fit.labels
-    return fit._replace(labels=Scored(labels.lam, labels.offsets, labels.beliefs.pseudo)), labels.r
-
-
-def held(links: Links, reading: Reading, q: Posterior, coupling: Coupling) -> Finished:
-    """Settle the labels with every parameter held, and then update the components once."""
-    report("Passing messages between neighbours in all the rows")
-    totals, r = _run(links, partial(_settled, reading, q.terms, coupling))
-    summaries, scores = zip(*totals, strict=True)
-    q = q.updated(pooled(summaries))
-    labels = Scored(coupling.lam, coupling.offsets, sum(scores))
-    return Finished(Fit(q, labels, (labels.objective(q),), converged=True), r)
-
-
-def _settled(
-    reading: Reading, terms: Terms, coupling: Coupling, shard: Shard
-) -> tuple[tuple[Summary, float], Array]:
-    summary, score, r = tiles.in_tiles(reading.near(shard), terms, coupling)
-    return (summary, score), r
-
-
-def _run(links: Links, finish: Callable[[Shard], tuple]) -> tuple[list, list]:
-    """Of the pair that `finish` returns, the first is fetched and the second stays."""
-    both, shards = links.keep(finish), links.shards
-    return shards.fetch(itemgetter(0), both), shards.each(itemgetter(1), both)
-
-
-# Forests
-
-
-class Woods(NamedTuple):
+@dataclass(frozen=True)
+class Woods:
     rows: Rows
     forest: Forest
     known: Array | None
@@ -157,8 +185,8 @@ class Chains(ChainCopula):
 
     sweep: Callable[[Woods], tuple[ChainCopula, Summary]]  # the last, which gives r again
 
-    def __init__(self, links: Links, reading: Reading, start: ChainCopula) -> None:
-        self.shards, self.woods = links.shards, links.keep(partial(_woods, reading))
+    def __init__(self, links: Links, woods: list, start: ChainCopula) -> None:
+        self.shards, self.woods = links.shards, woods
         self.counts, self.fixed, self.tau = start.counts, start.fixed, start.tau
 
     def step(self, rows: Rows, terms: Terms) -> tuple[Self, Summary]:
@@ -169,12 +197,17 @@ class Chains(ChainCopula):
         prior, _, divergence = self.factors()
         new.learn(prior, np.sum(counts, axis=0))
         extra = (len(totals) - 1) * divergence  # each shard paid it, but they share one table
-        new.beliefs, summary = _scores(sum(pseudos), sum(bounds) + extra), pooled(summaries)
+        new.beliefs = Beliefs(np.empty(0), np.empty(0), sum(pseudos), sum(bounds) + extra)
+        summary = tiles.pooled(summaries)
         return new, replace(summary, local=summary.local + self.tau * extra)
 
+    def memberships(self) -> list:
+        return self.shards.kept(self.shards.each(partial(_memberships, self.sweep), self.woods))
 
-def _woods(reading: Reading, shard: Shard) -> Woods:
-    return Woods(reading.rows(shard.rows), rooted(shard.graph), shard.known)
+
+def _woods(read: Callable[[Rows], Rows], room: bool, shard: Shard) -> Woods:
+    rows = read(shard.rows)
+    return Woods(rows.encoded_once() if room else rows, rooted(shard.graph), shard.known)
 
 
 def _swept(
@@ -192,12 +225,3 @@ def _totals(sweep: Callable, woods: Woods) -> tuple[Summary, Array, float, float
 
 def _memberships(sweep: Callable, woods: Woods) -> Array:
     return sweep(woods)[0].r
-
-
-def chained(links: Links, reading: Reading, rows: Rows, start: Fit, stopping: Stopping) -> Finished:
-    """Climb to the end on all the `rows`."""
-    fit = climbed(rows, [Fit(start.q, Chains(links, reading, start.labels))], stopping)
-    chains, shards = fit.labels, links.shards
-    return Finished(
-        fit, shards.kept(shards.each(partial(_memberships, chains.sweep), chains.woods))
-    )

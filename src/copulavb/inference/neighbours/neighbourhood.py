@@ -29,7 +29,6 @@ class Neighbourhood:
     exact: bool  # whether the graph, and any that it was cut from, is a forest
     order: Array  # shuffles the rows
     known: Array | None = None  # (N,): each row's label, or -1
-    told: Array | None = None  # (N, K): a discriminant's evidence
 
     @cached_property
     def forest(self) -> Forest:
@@ -63,7 +62,7 @@ class Neighbourhood:
             if self.exact
             else GraphCopula(self.graph, r, lam, target, self.rows.n_jobs, offsets)
         )
-        copula.tau, copula.known, copula.told = self.tempering(tau), self.known, self.told
+        copula.tau, copula.known = self.tempering(tau), self.known
         return copula
 
     @cached_property
@@ -74,9 +73,9 @@ class Neighbourhood:
 
     def take(self, index: Array) -> "Neighbourhood":
         order = np.argsort(self._ranks[index])
-        known, told = (a if a is None else a[index] for a in (self.known, self.told))
+        known = None if self.known is None else self.known[index]
         rows, graph = self.rows.take(index), self.graph.take(index)
-        return Neighbourhood(rows, graph, self.exact, order, known, told)
+        return Neighbourhood(rows, graph, self.exact, order, known)
 
     def first_beliefs(self, densities: Array, steps: int) -> Array:
         """(N, K): the label that the rows within `steps` of each row favour as a whole."""

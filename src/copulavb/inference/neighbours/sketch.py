@@ -37,12 +37,6 @@ class Sketch(NamedTuple):
     bound: float
     entropy: float  # of a row's memberships, on average
 
-    def residuals(self, Y: Array) -> Array:
-        """Of other rows, from which offsets and trend were taken."""
-        centres = self.means @ self.whitener
-        logits = np.nan_to_num(Y) @ self.whitener @ centres.T - (centres**2).sum(1) / 2
-        return Y - softmax(logits + np.log(self.prior), axis=1) @ self.means
-
 
 def sketch_of(sample: Sample, labels: Array, offsets: bool, basis: Array | None = None) -> Sketch:
     """Fitted from the partition `labels`."""

@@ -1,6 +1,6 @@
 """Labels on a graph so large that its messages would not fit in memory all at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,9 +10,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from copulavb.arrays import Array
 from copulavb.components.passes import Terms, log_densities, summarise
 from copulavb.components.summary import Summary, side_by_side
-from copulavb.data.rows import Chunk
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood
-from copulavb.labels.discriminant import Discriminant
 from copulavb.labels.logs import normalise
 from copulavb.labels.prior import pseudo_of
 from copulavb.progress import report
@@ -29,20 +27,6 @@ class Coupling(NamedTuple):
     offsets: Array
     tau: float
     steps: int  # over which the first beliefs are averaged
-    rule: Discriminant | None
-    points: Callable[[Chunk], Array]  # the rows as the rule reads them
-
-    def telling(self, near: Neighbourhood) -> Neighbourhood:
-        """With the rule's evidence, if there is a rule."""
-        return told_by(self.rule, self.points, near)
-
-
-def told_by(
-    rule: Discriminant | None, points: Callable[[Chunk], Array], near: Neighbourhood
-) -> Neighbourhood:
-    if rule is None:
-        return near
-    return replace(near, told=rule.evidence(near.graph, near.rows.collect(points, 20)))
 
 
 def pooled(summaries: Sequence[Summary]) -> Summary:
@@ -57,7 +41,7 @@ def in_tiles(
     whole: Neighbourhood, terms: Terms, coupling: Coupling
 ) -> tuple[Summary, float, Array]:
     """Settle one tile at a time, with every parameter held: the summary, the sum in (9), and r."""
-    N, (lam, offsets, tau, steps) = len(whole.rows), coupling[:4]
+    N, (lam, offsets, tau, steps) = len(whole.rows), coupling
     sequence = reverse_cuthill_mckee(whole.graph.adjacency, symmetric_mode=True)
     r, summaries, total = np.empty((N, len(offsets))), [], 0.0
     tiles = np.array_split(sequence, -(-N // TILE_ROWS))
@@ -70,9 +54,9 @@ def in_tiles(
         around = np.sort(places[whole.graph.around(tile, int(RIM * len(tile)))])
         first_row = around.searchsorted(places[tile[0]])
         index, inner = sequence[around], slice(first_row, first_row + len(tile))
-        part = coupling.telling(whole.take(index))
+        part = whole.take(index)
         densities = log_densities(part.rows, terms)
-        first = part.first_beliefs(densities if part.told is None else part.told, steps)
+        first = part.first_beliefs(densities, steps)
         own = part.copula(first, lam, lam, tau, offsets)
         evidence = own.evidence(densities, part.rows.weights)
         beliefs = own.settled(evidence, ROUNDS, TOL * len(index)).beliefs

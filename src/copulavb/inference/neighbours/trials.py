@@ -1,42 +1,31 @@
-"""Rough fits with the copula, and the measures by which the search compares them."""
+"""Fits with the copula to the rows of the search, through one choice of margins."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import expit, logit
 
 from copulavb.arrays import Array
 from copulavb.components.family import Family
 from copulavb.components.learning import first_posterior
-from copulavb.components.passes import log_densities, summarise
+from copulavb.components.passes import summarise
 from copulavb.components.posterior import Posterior
-from copulavb.inference.adapting import adapt
+from copulavb.data.rows import Rows
 from copulavb.inference.climbing import Fit, Stopping, climb
+from copulavb.inference.neighbours.averages import Averages, tame_points
+from copulavb.inference.neighbours.correlation import rows_worth_one
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood, beliefs_of
-from copulavb.inference.optima import Optima
+from copulavb.inference.neighbours.patches import Patches
 from copulavb.inference.search import Settings
 from copulavb.inference.view import View
-from copulavb.labels.discriminant import Discriminant
 from copulavb.labels.pair import lam_of
+from copulavb.margins.encoding import Margins
 
 STRONG = 2.7  # lam times the mean degree. Above about 1, regions hold together by themselves
 STRONGEST_LAM = 0.9
-CLEAR = 5.0  # nats by which a richer model must win
-HOLDS = 0.15  # the misfit, in nats a row, below which the model holds
-FEW = 2  # last updates of the components, where climbing the score would lead them astray
-LAM_STEP, SETTLING = 0.35, 10  # in logits, and the rounds at each
-ROUNDS, ROUGH_TOL = 11, 2e-4
-SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)  # tried where the model does not hold
-
-
-class Choice(NamedTuple):
-    """What a search hands over, to be finished on all the rows."""
-
-    start: Fit
-    tau: float = 1.0
-    held: bool = False  # whether climbing the score would lead the components astray
-    discriminant: Discriminant | None = None  # whose evidence then stands in for l
+WHITE = 1.5  # a tau below this is taken as 1: the model holds
+CLEAR = 5.0  # nats by which the copula must beat independent labels
+ROUGH_TOL = 2e-4
 
 
 @dataclass(frozen=True)
@@ -47,95 +36,82 @@ class Trials:
     near: Neighbourhood
     settings: Settings
     rho: float | None
+    rng: np.random.Generator
 
     @property
     def N(self) -> int:
         return len(self.near.rows)
 
-    @property
-    def rough(self) -> Stopping:
-        return Stopping(ROUNDS, ROUGH_TOL * self.N)
+    @cached_property
+    def averages(self) -> Averages:
+        points = partial(tame_points, self.view.margins, self.view.boxes)
+        return Averages(self.near, self.near.rows.collect(points, 20), self.rng)
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """What puts a score in the user's units, less the cost of the margins."""
+        view = self.view
+        total = view.sample.weights @ view.margins.log_jacobian(view.table.X)
+        return float(total) - view.margins.cost
+
+    def rough(self, passes: int) -> Stopping:
+        return Stopping(passes, ROUGH_TOL * self.N)
 
     def family(self, preferred: str) -> Family:
         types, df = self.settings.covariance_types, self.settings.df or np.inf
         return self.view.family(preferred if preferred in types else types[0], df, guarded=True)
 
-    def fixed(self, K: int) -> float | None:
-        """The user's lam."""
-        return None if self.rho is None else float(lam_of(self.rho, K))
-
-    def strong(self, K: int) -> float | None:
-        """The lam that keeps regions whole. On a forest the bound can choose."""
-        if self.rho is not None or self.near.exact:
-            return self.fixed(K)
-        return min(STRONG / self.near.graph.degree, STRONGEST_LAM)
-
-    def components(self, labels: Array, K: int, family: Family) -> Posterior:
+    def components(self, labels: Array, K: int, kind: str) -> Posterior:
+        family = self.family(kind)
         labels = np.where(self.view.gross & family.has_background, -1, labels)
         return first_posterior(family, self.view.summary(labels, K, family), self.settings.a0)
 
-    def start(self, q: Posterior, labels: Array, tau: float = 1.0, free: bool = False) -> Fit:
-        """With strong coupling, which the score may then change if it is `free`."""
-        strong = self.strong(q.K)
-        target = self.fixed(q.K) if free else strong
-        copula = self.near.copula(beliefs_of(labels, q.K), strong or STRONGEST_LAM, target, tau)
-        return Fit(q, copula)
+    def tau(self, labels: Array) -> float:
+        tau = rows_worth_one(self.near, self.averages.seen, self.averages.axes, labels)
+        return tau if tau > WHITE else 1.0
 
-    def climbed(self, start: Fit, passes: int = ROUNDS) -> Fit:
-        return climb(self.view.sample, start, replace(self.rough, max_iter=passes))
+    def start(self, q: Posterior, labels: Array, tau: float = 1.0, learned: bool = False) -> Fit:
+        """With the user's lam, or one that keeps regions whole, or one that is `learned`.
 
-    def best_of(self, fits: list[Fit], keep_K: bool = True) -> Optima:
-        optima = Optima(self.view, fits[0], self.rough, keep_K)
-        for fit in fits[1:]:
-            optima.enter(fit)
-        return optima
-
-    def adapted(self, fit: Fit) -> Fit:
-        """With the kind of component that the score prefers."""
-        optima = self.best_of([fit])
-        optima.offer(optima.q)  # so that no other kind wins by its extra passes alone
-        adapt(optima, self.settings.covariance_types, tails=self.settings.df is None)
-        return optima.best
-
-    def loosened(self, fit: Fit) -> Fit:
-        """With the lam that (9) prefers once the messages have settled.
-
-        While they are held it prefers too much, since what strong coupling has erased stays so.
-        For the same reason each lam starts from the fit's beliefs, and not from the last lam's.
+        On a forest the transitions are always learned.
         """
-        if self.near.exact or self.rho is not None:
-            return fit
-        best = fit.labels
-        rows, misses, score = self.near.rows, 0, -np.inf
-        evidence = best.evidence(log_densities(rows, fit.q.terms), rows.weights)
-        for lam in expit(logit(fit.labels.lam) - LAM_STEP * np.arange(8)):
-            copula = self.near.copula(fit.labels.r, lam, lam).settled(evidence, SETTLING, 0.0)
-            if copula.beliefs.pseudo > score:
-                best, score, misses = copula, copula.beliefs.pseudo, 0
-            elif (misses := misses + 1) == 2:
-                break
-        return Fit(fit.q, best)
+        lam = min(STRONG / self.near.graph.degree, STRONGEST_LAM)
+        target: float | None = lam
+        if self.rho is not None:
+            lam = target = float(lam_of(self.rho, q.K))
+        elif learned or self.near.exact:
+            lam, target = lam / 2, None
+        return Fit(q, self.near.copula(beliefs_of(labels, q.K), lam, target, tau))
+
+    def climbed(self, start: Fit, passes: int) -> Fit:
+        return climb(self.view.sample, start, self.rough(passes))
+
+    def pseudo(self, fit: Fit) -> float:
+        """(9), with l as it is."""
+        q = fit.q.updated(summarise(self.view.sample, fit.q.terms, fit.labels.beliefs.log_prior))
+        return q.summary.local + q.component_bound
 
     def score_alone(self, q: Posterior) -> float:
-        """The score of the components `q` with independent labels, whose weights cost nothing."""
+        """(9) for the components `q` with independent labels."""
         q = q.updated(summarise(self.view.sample, q.terms))
         return q.summary.local + q.component_bound + q.summary.count @ np.log(q.weights)
 
-    def gain(self, fit: Fit) -> float:
-        """What the fit draws from neighbours."""
-        return fit.objective - self.score_alone(fit.q)
+
+def weighed(margins: Margins, unit: float, rows: Rows) -> Rows:
+    """As the passes read them. Copies of a row share its noise, so only ratios of weights count."""
+    rows = margins.rows(rows)
+    return rows if rows.weights is None else replace(rows, weights=rows.weights / unit)
 
 
-def sizes_for(N: int) -> list[int]:
-    return [K for K in SIZES if max(N // 10, 2) >= K]
-
-
-def last_slope(scores: dict[int, float]) -> float:
-    """What a mere slice gains, given the best score for each K.
-
-    Any score keeps rising as drift is cut into slices. Its last slope says how fast, and is near
-    0 where it has run out of clusters.
-    """
-    top = max(scores)
-    half = max(K for K in scores if top >= 2 * K)
-    return (scores[top] - scores[half]) / (top - half)
+def trials_on(
+    patches: Patches, view: View, settings: Settings, rho: float | None, rng: np.random.Generator
+) -> Trials:
+    """`view` is of any sample of the same rows."""
+    X, table = patches.X, view.table
+    part = view.on(replace(table, X=X, weights=np.ones(len(X)), whole=False))
+    sample = part.sample
+    if patches.weights is not None:
+        sample = replace(sample, weights=patches.weights / table.unit)
+    part = replace(part, sample=sample, boxes=view.boxes, has_gross=view.has_gross)
+    near = Neighbourhood(sample, patches.graph, patches.exact, patches.order)
+    return Trials(part, near, settings, rho, rng)

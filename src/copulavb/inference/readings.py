@@ -1,0 +1,62 @@
+"""The margins through which a sample can be read, for what the user asked."""
+
+import numpy as np
+
+from copulavb.data.table import Table
+from copulavb.inference.search import Settings
+from copulavb.margins.choosing import Choices
+from copulavb.margins.encoding import Margins
+from copulavb.margins.wide import are_counts, projected
+
+WIDE = 50  # columns, past which the mixture is fitted in leading directions
+WIDEST = 2000  # for which full or tied covariances can be had by name
+DIRECTIONS = 20  # if K is unknown
+
+
+class Readings:
+    def __init__(self, choices: Choices, sample: Table, settings: Settings) -> None:
+        self.choices, self.sample = choices, sample
+        (kind, *others), K, rows = settings.covariance_types, settings.K, len(sample.X)
+        self.named, self.round, D = not others, kind == "spherical", len(choices.free)
+        if self.named and len(choices.numeric) > WIDEST and kind in ("full", "tied"):
+            raise ValueError(
+                f"A {kind} covariance is for at most {WIDEST:,} columns, and X has "
+                f"{len(choices.numeric):,}. Use 'diag', or leave covariance_type out."
+            )
+        self.wide = len(choices.numeric) > WIDEST and not self.named
+        self.wide |= not self.named and (D > WIDE or max(rows, 10) < D)
+        # A cluster needs about five rows for each direction in which it has a shape.
+        most = min(2 * K + 4, max(K, rows // (5 * K)), WIDE) if K else min(rows // 10, DIRECTIONS)
+        self.directions = max(most, 2)
+        # Round components need one unit for all columns, and a curve has none.
+        self.transforms = not self.round and D > 0
+
+    def _projected(self, how: str) -> Margins:
+        return projected(self.choices, self.sample, self.directions, how)
+
+    def straight(self) -> Margins:
+        return self._projected("ranges") if self.wide else self.choices.straight(self.round)
+
+    def bent(self) -> Margins:
+        """With the curves that suit one cluster."""
+        if self.wide:
+            return self._projected("ranks")
+        return self.choices.bent(self.sample, np.zeros(len(self.sample.X), int))
+
+    def raw(self, main: Margins) -> Margins | None:
+        if not self.wide:
+            return self.choices.raw(main)
+        return self._projected("raw") if main.with_atoms else None
+
+    def totals(self) -> Margins | None:
+        """None if rows have no totals, or if the user asked for a covariance over all columns."""
+        return self._projected("totals") if not self.named and are_counts(self.choices) else None
+
+    def contrasting(self) -> dict[str, Margins]:
+        """A few that lie far apart: the numbers as they are, and with every guess and curve."""
+        if not self.transforms:
+            return {"linear": self.straight()}
+        linear, bent = self._projected("raw") if self.wide else self.choices.linear(), self.bent()
+        differs = bent.cost > linear.cost or (not self.wide and self.choices.guesses)
+        found = {"linear": linear, "bent": bent if differs else None, "totals": self.totals()}
+        return {name: margins for name, margins in found.items() if margins}
