@@ -99,9 +99,10 @@ def example(cache, source, mode):
     return Example(source, *pickle.loads(path.read_bytes()))
 
 
-def by_fold(examples, without=()):
+def by_fold(examples, mode, without=()):
     return [
-        weights.fit([e for e in examples if fold(e.source) != f], without) for f in range(FOLDS)
+        weights.fit([e for e in examples if fold(e.source) != f], mode, without)
+        for f in range(FOLDS)
     ]
 
 
@@ -117,7 +118,7 @@ def accuracy(examples, folds, mode, group=group):
 
 def fitted(examples, mode, whole):
     """Weights for each fold, and if `whole` for all the tables after them."""
-    folds = by_fold(examples) + ([weights.fit(examples)] if whole else [])
+    folds = by_fold(examples, mode) + ([weights.fit(examples, mode)] if whole else [])
     if mode == "unknown":
         scores = [folds[fold(e.source)].score(e.pool) for e in examples]
         calibration = weights.calibration(examples, scores)
@@ -135,7 +136,7 @@ def ablated(examples, mode, kind, name):
         if all(kept(e.measured).all() for e in examples):
             return None
         examples = [e.take(kept(e.measured)) for e in examples]
-    folds = by_fold(examples, FEATURES[name] if kind == "features" else ())
+    folds = by_fold(examples, mode, FEATURES[name] if kind == "features" else ())
     if kind == "score":
         odds = 50 if name == "the score for simulated tables" else -50
         folds = [w._replace(gate=np.append(0 * w.gate[1:], odds)) for w in folds]

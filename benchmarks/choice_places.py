@@ -79,7 +79,7 @@ def ablated(examples, mode, kind, name):
 
     if kind != "features":
         examples = [e.take(kept(e.measured.values)) for e in examples]
-    return accuracy(examples, by_fold(examples, (name,) * (kind == "features")), mode, group)
+    return accuracy(examples, by_fold(examples, mode, (name,) * (kind == "features")), mode, group)
 
 
 def hidden_markov(X, groups, K):

@@ -1,6 +1,7 @@
 """Fitting the weights of the score to tables whose classes are known."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from corpus import Source
@@ -19,8 +20,16 @@ NETS, UNITS, RIDGES = 3, 12, (0.015, 0.002)
 REAL_SHARE = 0.2  # of the tables that the score for simulated ones is fitted to
 REAL_ODDS = 0.5  # in the gate. More helps on real tables, and finds clusters in single populations
 
+# The real sets with positions come from 31 studies, and more features than these fit only those.
+# For each, also the ARI that is worth one unit of the score.
+FEW_FEATURES = {
+    "given": (("separation", "at K, in time", "regions alone"), 0.015),
+    "unknown": (("in time", "any space"), 0.03),
+}
 
-class Example(NamedTuple):
+
+@dataclass(frozen=True)
+class Example:
     source: Source
     K: int  # the true number
     measured: Measured
@@ -30,13 +39,13 @@ class Example(NamedTuple):
     def real(self) -> bool:
         return self.source.path is not None
 
-    @property
+    @cached_property
     def pool(self) -> Pool:
         own = features if isinstance(self.measured, Measured) else placed_features
         return own.pool_of(self.measured)
 
     def take(self, kept: np.ndarray) -> "Example":
-        return self._replace(measured=self.measured.take(kept), ari=self.ari[kept])
+        return replace(self, measured=self.measured.take(kept), ari=self.ari[kept])
 
     @property
     def target(self) -> np.ndarray:
@@ -98,7 +107,22 @@ def fit_arrays(xs, bests, targets, real, without=()) -> Weights:
     )
 
 
-def fit(examples: list[Example], without: tuple[str, ...] = ()) -> Weights:
+def least_squares(weights: Weights, examples: list[Example], mode: str, without) -> Weights:
+    """With the score for real sets by ridge regression of the ARI, within each set."""
+    (wanted, unit), pools = FEW_FEATURES[mode], [e.pool for e in examples]
+    used = [
+        any(t in n for t in wanted) and not any(t in n for t in without) for n in pools[0].features
+    ]
+    xs = [((p.values - weights.centre) / weights.scale).clip(-REACH, REACH) * used for p in pools]
+    xs = [x - x.mean(0) for x in xs]
+    gram = np.mean([x.T @ x / len(x) for x in xs], axis=0) + 0.05 * np.eye(len(used))
+    cross = np.mean([x.T @ e.ari / len(x) for x, e in zip(xs, examples, strict=True)], axis=0)
+    gate = 2 * weights.gate  # so few features misjudge a simulated set even at a small share
+    gate[-1] -= 1
+    return weights._replace(real=np.linalg.solve(gram, cross) / unit, gate=gate)
+
+
+def fit(examples: list[Example], mode: str, without: tuple[str, ...] = ()) -> Weights:
     """Features whose names hold any text in `without` play no part."""
     pools = [e.pool for e in examples]
     unused = [i for i, name in enumerate(pools[0].features) if any(t in name for t in without)]
@@ -108,7 +132,10 @@ def fit(examples: list[Example], without: tuple[str, ...] = ()) -> Weights:
         [e.target for e in examples],
     )
     real = np.array([e.real for e in examples])
-    return fit_arrays(xs, bests, targets, real, unused)
+    weights = fit_arrays(xs, bests, targets, real, unused)
+    if isinstance(examples[0].measured, Measured):
+        return weights
+    return least_squares(weights, [e for e in examples if e.real], mode, without)
 
 
 def calibration(examples: list[Example], scores: list[np.ndarray]) -> np.ndarray:

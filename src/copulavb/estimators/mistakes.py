@@ -73,7 +73,7 @@ def notice_raw_rows(model: Model, rows: Rows, coords: Any, groups: Any) -> None:
     trend = adjustment.trend if coords is None else None
     if offsets is None and trend is None:
         return
-    X = _some(rows, model) if type(rows) is Rows else np.asarray(rows.X.blocks[0][:200])
+    X = _some(rows, model) if type(rows) is Rows else np.asarray(rows.X.blocks[0])[:200]
     X, n = np.tile(X, (GUESSES + 1, 1)), len(X)
     guessed = np.arange(GUESSES).repeat(n) % (1 if offsets is None else len(offsets))
     places = None

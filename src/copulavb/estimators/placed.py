@@ -236,7 +236,7 @@ class PlacedEstimator(BayesianEstimator):
             if not (causal and dependence.rho):
                 return neighbours.memberships(model, rows, shards, self.dependence != "auto")
             table = series.transitions_of(model)
-            run = partial(series.causal, table, dependence.tau, model.labelling)
+            run = partial(series.causal, table, dependence.divisor, model.labelling)
             each = shards.each(run, shards.rows(rows), shards.layouts())
             return shards.joined(each, self.n_components_)
 

@@ -27,6 +27,11 @@ class Dependence:
     adjustment: Adjustment | None = None
     discriminant: Discriminant | None = None
     shares: Shares | None = None
+    tempered: bool = True  # whether tau discounts the evidence, beside widening the intervals
+
+    @property
+    def divisor(self) -> float:
+        return self.tau if self.tempered else 1.0
 
     @property
     def in_time(self) -> bool:

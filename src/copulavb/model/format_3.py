@@ -72,6 +72,7 @@ class Adjustment(format_2.Adjustment):
 
 class Dependence(format_2.Dependence):
     adjustment: Adjustment | None = None
+    tempered: bool = True
 
 
 class Alternative(format_2.Alternative):

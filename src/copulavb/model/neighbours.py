@@ -153,7 +153,7 @@ def _memberships(model: Model, insist: bool, rows: Rows, layout: Layout) -> Arra
     alone = densities + terms.log_weights
     if len(graph.weights):
         near = Neighbourhood(rows, graph, graph.is_forest, order)
-        evidence = densities / near.tempering(dependence.tau)
+        evidence = densities / near.tempering(dependence.divisor)
         if dependence.discriminant is not None:
             points = margins.rows(rows).collect(partial(tame_points, margins, model.boxes), 20)
             evidence = dependence.discriminant.evidence(graph, points)

@@ -54,7 +54,7 @@ def stability_later(
 ) -> Callable[[], Array]:
     view, (q, copula) = trials.view, settled.fit[:2]
     light = replace(view, table=replace(view.table, rows=view.sample))  # which keeps no more of X
-    given = copula.r.argmax(1), ranking, q.family.covariance_type, settled.tau, method, seed
+    given = copula.r.argmax(1), ranking, q.family.covariance_type, settled.divisor, method, seed
     return partial(_stability, replace(trials, view=light), *given)
 
 

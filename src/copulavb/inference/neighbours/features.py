@@ -86,10 +86,16 @@ def pool_of(measured: Measured) -> Pool:
         values[f"{name} level"] = m[f"{name} level"]
         values[f"{name} missed"] = small(m[f"{name} missed"])
         values[f"{name} explained"] = gap(m[f"{name} explained"], rivals & same_k, 0.03)
-    separation = m["means gain"] - 7 * m["means entropy"] + m["tied fit"]
-    values["separation"] = gap(
-        np.where(coherent > 0.75, separation, separation - 3), rivals & same_k, 0.1
-    )
+    # Tight averages with little overlap, of regions that draw on their neighbours
+    tight = m["means gain"] - 7 * m["means entropy"] + m["tied fit"] + 4 * coherent.clip(max=0.85)
+    values |= {
+        "separation, in space": gap(tight, rivals & same_k, 0.1) * (not series),
+        "spreads gain, at K, in time": values["spreads gain, at K"] * series,
+        "means jump, in time": m["means jump"] * series,
+        "agreement, regions alone": values["agreement, alone"]
+        * (1 - min(m["cut"][0], 1)) ** 3
+        * (not series),
+    }
     values |= {
         "table: series": series,
         "table: rows": np.log(N),

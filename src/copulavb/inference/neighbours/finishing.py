@@ -45,26 +45,31 @@ class Settled(NamedTuple):
     tau: float
     stopping: Stopping  # with which to go on
 
+    @property
+    def divisor(self) -> float:
+        """tau, if the evidence is tempered by it."""
+        return self.tau if self.fit.labels.tau > 1 else 1.0
+
 
 def settled(
     trials: Trials, labels: Array, kind: str, learned: bool, by_score: bool, stopping: Stopping
 ) -> Settled:
     """Where noise is white the model holds, and so its score is climbed to the top.
 
-    Elsewhere that would slice the noise. The components then stay near the partition, and the
-    evidence is tempered.
+    Elsewhere that would slice the noise, so the components stay near the partition and the evidence
+    is tempered. Either gives way to the candidate's own form if it leaves the partition.
     """
     free, K = not trials.settings.K, trials.settings.K or int(labels.max()) + 1
-    q, tau, fit = trials.components(labels, K, kind), trials.tau(labels) if by_score else 1.0, None
-    own = stopping
-    if tau == 1:
+    q, tau, rows = trials.components(labels, K, kind), trials.tau(labels), trials.near.rows
+    own = held = replace(stopping, updates=FEW)
+    if tau == 1 or not by_score:
         start = _adapted(trials, trials.climbed(trials.start(q, labels, 1.0, True), ROUNDS))
-        fit = climbed(trials.near.rows, _loosened(trials, start), stopping)
-        both = [labels, fit.labels.r.argmax(1)]
-        fit = None if by_score and agreements(both, np.ones(trials.N))[0, 1] < KEPT else fit
-    if fit is None:
-        own = replace(stopping, updates=FEW)
-        fit = climbed(trials.near.rows, trials.start(q, labels, tau, learned), own)
+        fit, own = climbed(rows, _loosened(trials, start), stopping), stopping
+    else:
+        fit = climbed(rows, trials.start(q, labels, tau), held)
+    agreement = agreements([labels, fit.labels.r.argmax(1)], np.ones(trials.N))[0, 1]
+    if by_score and agreement < KEPT and (learned or tau == 1):
+        fit, own = climbed(rows, trials.start(q, labels, 1.0, learned), held), held
     used, labels = np.unique(fit.labels.r.argmax(1), return_inverse=True)
     if free and 1 < len(used) < K:  # a cluster that its neighbours wear away was none
         return settled(trials, labels, kind, learned, by_score, stopping)
@@ -134,7 +139,7 @@ def on_all_rows(links: Links, view: View, near: Neighbourhood, start: Settled) -
     else:  # the messages of all rows would not fit in memory, so they are settled only once
         densities = copula.evidence(log_densities(near.rows, q.terms), None)
         steps = near.best_steps(densities, copula.lam, copula.offsets)
-        coupling = tiles.Coupling(copula.lam, copula.offsets, start.tau, steps)
+        coupling = tiles.Coupling(copula.lam, copula.offsets, start.divisor, steps)
         labels = Tiles(links, read, coupling)
         report("Passing messages between neighbours in all the rows")
         fit = climb(rows, Fit(q, labels), Stopping(1, 0.0))._replace(converged=start.fit.converged)

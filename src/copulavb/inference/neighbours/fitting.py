@@ -106,7 +106,9 @@ def fit_with_neighbours(
     N, final = len(job.table.rows), winner
     if start:
         settled = finishing.settled(trials, *start, by_score, job.stopping)
-        final = candidate_of(version, winner.space, "", trials, settled.fit, settled.tau, start[2])
+        final = candidate_of(
+            version, winner.space, "", trials, settled.fit, settled.divisor, start[2]
+        )
         found, ranking = _finished(job, view, trials.near, settled, doubts.scores_by_k(chosen, N))
         method = "" if job.names else winner.method
         later = doubts.stability_later(trials, settled, ranking, method, int(rng.integers(2**63)))
@@ -160,6 +162,7 @@ def _finished(
     r, scores = _ranked(r, ranking), np.array(fit.trace) + view.log_jacobian / view.table.unit
     by_k = by_k if by_k and not job.task.settings.K else {K: float(scores[-1])}
     dependence = Dependence(0.0, scores, by_k, in_features=options.in_features, tau=settled.tau)
+    dependence = replace(dependence, tempered=settled.divisor == settled.tau)
     if options.field:
         field = Field(basis, np.ascontiguousarray(copula.v[:, ranking]), shard.layout.group_names)
         dependence = replace(dependence, rho=rho or basis.dependence, field=field)

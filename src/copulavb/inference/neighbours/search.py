@@ -17,6 +17,7 @@ from copulavb.inference.neighbours.proposing import Candidate, Task, Version, pr
 from copulavb.margins.shifts import Adjustment
 from copulavb.progress import report
 
+AT_ODDS = 0.15  # nats a row that a fit may lose by the dependence which the user asked for
 MOST_TESTED = 50  # of the independent fit's clusters, for whether neighbours share them
 
 
@@ -44,9 +45,11 @@ def versions_of(
 
 
 def shows_dependence(version: Version) -> bool:
-    """Whether neighbours are related, in their values or in the independent fit's labels."""
-    graph, trials = version.patches.graph, next(iter(version.spaces.values()))
-    if neighbours_are_alike(graph, trials.averages.seen, False):
+    """Whether neighbours are related: in their values, their types, or the independent fit's labels."""
+    graph, averages = version.patches.graph, next(iter(version.spaces.values())).averages
+    if neighbours_are_alike(graph, averages.seen, False):
+        return True
+    if neighbours_are_alike(graph, averages.points("types", "rows"), False):
         return True
     labels = version.alone_as_labels[0]
     members = labels[:, None] == np.arange(min(labels.max() + 1, MOST_TESTED))
@@ -61,6 +64,10 @@ def search(versions: Sequence[Version]) -> Chosen:
     coupled = np.array([c.coupled for c in candidates])
     # The user's dependence is no matter of choice.
     allowed = np.ones_like(coupled) if rho is None or not coupled.any() else coupled == (rho > 0)
+    if rho and by_score:
+        loss = np.array([c.unlinked - c.pseudo for c in candidates]) / len(versions[0].patches.X)
+        fitting = allowed & (loss < AT_ODDS) & (pool.K >= (settings.K or 0))
+        allowed = fitting if fitting.any() else allowed
     choice = choose(pool, settings.K, "neighbours", allowed)
     number = choice.number if by_score else np.where(allowed, pool.merits[:, 0], -np.inf).argmax()
     return Chosen(candidates, choice, candidates[number])
