@@ -1,4 +1,4 @@
-"""A fit to a series as a hidden Markov model, and new rows after offsets or a trend were removed."""
+"""A series as a hidden Markov model, and new rows after offsets or a trend were removed."""
 
 import itertools
 import warnings

@@ -25,7 +25,6 @@ from copulavb.model import predicting
 from copulavb.model.building import mixture_of
 from copulavb.model.neighbours import feature_positions
 from copulavb.model.record import Mixture
-from copulavb.progress import warn
 
 USUAL_K = 8  # for which memory is reckoned, if K is unknown
 
@@ -105,10 +104,8 @@ def fitted(job: Job, adjust: bool) -> tuple[Found, Rows]:
     (declared, settings, rho, _), links, layout = job.task, job.links, job.links.shards.layout
     given = job.table, declared, links, settings.K, deepcopy(job.rng)
     adjustments = adjustments_for(*given) if adjust else []
-    linked, several = (
-        layout.linked or job.options.in_features,
-        1 not in (settings.K, settings.max_K),
-    )
+    linked = layout.linked or job.options.in_features
+    several = 1 not in (settings.K, settings.max_K)
     if layout.linked and several and (rho != 0 or adjustments):
         found, job = fit_with_neighbours(job, adjustments, partial(_without, job))
     else:
@@ -118,19 +115,13 @@ def fitted(job: Job, adjust: bool) -> tuple[Found, Rows]:
             Z = feature_positions(mixture_of(found, predictive=True), job.table.rows)
             found = fit_in_features(job, found, Z)
     if found.dependence is None:
-        if linked and several and rho != 0:
-            warn(
-                "No dependence was found between the labels of neighbouring rows, so the rows "
-                "were treated as independent."
-            )
         found = replace(found, dependence=Dependence())
         found = _with_shares(found, job.links) if layout.grouped and not linked else found
     # New rows' positions and groups will be checked against these.
     P = None if layout.positions is None else layout.positions.shape[1]
     kept: Any = {"n_positions": P, "group_names": layout.group_names, "adjustment": job.adjustment}
-    return replace(
-        found, dependence=replace(found.dependence or Dependence(), **kept)
-    ), job.table.rows
+    dependence = replace(found.dependence or Dependence(), **kept)
+    return replace(found, dependence=dependence), job.table.rows
 
 
 def _without(job: Job, adjustment: Adjustment | None) -> Job:

@@ -67,8 +67,10 @@ def recurrence(
     if K == 1:
         return np.ones(1)
     for _ in range(RESAMPLES):
-        drawn = rng.binomial(np.ceil(weights).astype(int), KEPT) * weights / np.ceil(weights)
-        drawn = drawn if blocks is None else weights * (rng.random(len(drawn)) < KEPT)[blocks]
+        if blocks is None:
+            drawn = rng.binomial(np.ceil(weights).astype(int), KEPT) * weights / np.ceil(weights)
+        else:
+            drawn = weights * (rng.random(len(weights)) < KEPT)[blocks]
         rows = np.flatnonzero(drawn) if np.count_nonzero(drawn) > 1 else np.arange(len(drawn))
         found = again(view.take(rows, drawn[rows] + 1e-9), rows)
         both = cross_table(labels[rows], found, weights[rows], K)

@@ -23,7 +23,13 @@ from copulavb.inference.neighbours.links import Links
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood
 from copulavb.inference.neighbours.patches import patches_of
 from copulavb.inference.neighbours.proposing import Task, candidate_of, readings_of
-from copulavb.inference.neighbours.search import Chosen, search, shows_dependence, versions_of
+from copulavb.inference.neighbours.search import (
+    Chosen,
+    labels_are_alike,
+    search,
+    shows_dependence,
+    versions_of,
+)
 from copulavb.inference.neighbours.trials import trials_on, weighed
 from copulavb.inference.partitions import order_by_weight
 from copulavb.inference.view import View, view_of
@@ -34,8 +40,17 @@ from copulavb.labels.logs import spans
 from copulavb.labels.pair import rho_of
 from copulavb.labels.prototypes import prototypes_of
 from copulavb.margins.shifts import Adjustment
+from copulavb.progress import warn
 
 LOOSER = 20  # than `tol`: boundaries creep long after the clusters have settled
+NO_DEPENDENCE = (
+    "No dependence was found between the labels of neighbouring rows, so the rows were treated as "
+    "independent."
+)
+NO_GAIN = (
+    "The labels of neighbouring rows are related, but the fit without neighbours scored best, so "
+    "the rows were treated as independent. To insist on neighbours, give a dependence."
+)
 
 
 class Options(NamedTuple):
@@ -68,9 +83,8 @@ def independent(
     table: Table, task: Task, classes: Array, names: list, rng: np.random.Generator
 ) -> Found:
     declared, settings, _, by_score = task
-    found = cluster(
-        table, declared, replace(settings, K=None) if names else settings, by_score, rng
-    )
+    free = replace(settings, K=None) if names else settings
+    found = cluster(table, declared, free, by_score, rng)
     return guided(found, classes, names, settings, by_score, rng) if names else found
 
 
@@ -81,10 +95,12 @@ def fit_with_neighbours(
     (_, settings, rho, by_score), rng = job.task, deepcopy(job.rng)
     patches = patches_of(job.links, job.table, rng)
     versions = versions_of(job.table, patches, adjustments, job.task, rng)
-    whole = len(patches.X) == len(job.table.rows)
+    whole = len(job.links.shards) == 1 and len(patches.X) == len(job.table.rows)
     if not len(patches.graph.weights) or (rho is None and not shows_dependence(versions[0])):
         version = [v for v in versions if not (v.adjustment and v.adjustment.trend)][-1]
         job = without(version.adjustment)
+        if rho != 0:
+            warn(NO_DEPENDENCE)
         return version.alone if whole and not job.names else job.independent(), job
 
     chosen = search(versions)
@@ -103,12 +119,13 @@ def fit_with_neighbours(
         trials = replace(trials, near=replace(trials.near, known=patches.known))
         start = guided_start(trials, labels, by_score)
 
+    if not start and rho != 0:
+        warn(NO_GAIN if labels_are_alike(patches, labels) else NO_DEPENDENCE)
+
     N, final = len(job.table.rows), winner
     if start:
         settled = finishing.settled(trials, *start, by_score, job.stopping)
-        final = candidate_of(
-            version, winner.space, "", trials, settled.fit, settled.divisor, start[2]
-        )
+        final = candidate_of(version, winner.space, "", trials, settled.fit)
         found, ranking = _finished(job, view, trials.near, settled, doubts.scores_by_k(chosen, N))
         method = "" if job.names else winner.method
         later = doubts.stability_later(trials, settled, ranking, method, int(rng.integers(2**63)))
@@ -128,12 +145,19 @@ def fit_with_neighbours(
 def fit_in_features(job: Job, alone: Found, Z: Array) -> Found:
     """Rows are neighbours if their points Z are near. The table is one shard in this process."""
     (_, settings, rho, _), (shard,), rng = job.task, job.links.members, deepcopy(job.rng)
-    view, fallback = (
-        view_of(job.table, alone.direct or alone.view.margins),
-        alone.clusters.max() + 1,
+    view = view_of(job.table, alone.direct or alone.view.margins)
+    given = (
+        view,
+        shard,
+        Z,
+        settings,
+        int(alone.clusters.max()) + 1,
+        rho,
+        job.options.n_neighbors,
+        rng,
     )
-    given = view, shard, Z, settings, int(fallback), rho, job.options.n_neighbors, rng
     if (curved := curved_start(*given)) is None:
+        warn(NO_DEPENDENCE)
         return alone
     shard, near, start, n_neighbors = curved
     options = job.options._replace(n_neighbors=n_neighbors)

@@ -111,7 +111,8 @@ class Version:
 
     @cached_property
     def spaces(self) -> dict[str, Trials]:
-        rng, (_, settings, rho, _) = deepcopy(self.rng), self.task
+        # At a dependence of 0, fits with the copula still show which version is right.
+        rng, settings, rho = deepcopy(self.rng), self.task.settings, self.task.rho or None
         return {
             name: trials_on(self.patches, view_of(self.table, margins), settings, rho, rng)
             for name, margins in self.readings.contrasting().items()
@@ -191,8 +192,8 @@ def _coupled(version: Version) -> Iterator[Candidate]:
         what, reach, how, kind = method.split()
         averages = spaces[space].averages
         for labels in averages.partitions(what, reach, how, counts):
-            candidate = fits[space](method, labels, kind)
-            yield from [candidate] * (candidate.K > 1 or bool(settings.K))
+            if (candidate := fits[space](method, labels, kind)).K > 1 or settings.K:
+                yield candidate
 
 
 def _ladder(trials: Trials, found: int) -> list[int]:
@@ -217,18 +218,16 @@ def _fitter(version: Version, space: str) -> Callable[[str, Array, str], Candida
         q = trials.components(labels, K or max(labels.max() + 1, 2), kind)
         passes = LEARNING_PASSES if learned or trials.near.exact else PASSES
         fit = trials.climbed(trials.start(q, labels, tau, learned), passes)
-        return candidate_of(version, space, method, trials, fit, tau, learned)
+        return replace(candidate_of(version, space, method, trials, fit), tau=tau, learned=learned)
 
     return fit
 
 
-def candidate_of(
-    version: Version, space: str, method: str, trials: Trials, fit: Fit, tau: float, learned: bool
-) -> Candidate:
+def candidate_of(version: Version, space: str, method: str, trials: Trials, fit: Fit) -> Candidate:
     scores = np.array([trials.pseudo(fit), trials.score_alone(fit.q), fit.objective])
     pseudo, unlinked, objective = scores + trials.log_jacobian
     labels = np.unique(fit.labels.r.argmax(1), return_inverse=True)[1].astype(np.int16)
-    given = pseudo, unlinked, objective, _entropy(fit.labels.r, trials.near.order), tau, learned
+    given = pseudo, unlinked, objective, _entropy(fit.labels.r, trials.near.order)
     return Candidate(version, space, method, labels, fit.q, *given)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from copulavb.arrays import Array
 from copulavb.data.rows import Rows
 from copulavb.data.table import Table, prepare
 from copulavb.inference.choice import Choice, choose
@@ -45,15 +46,19 @@ def versions_of(
 
 
 def shows_dependence(version: Version) -> bool:
-    """Whether neighbours are related: in their values, their types, or the independent fit's labels."""
+    """Whether neighbours are related: in their values, types or labels from the fit alone."""
     graph, averages = version.patches.graph, next(iter(version.spaces.values())).averages
-    if neighbours_are_alike(graph, averages.seen, False):
-        return True
-    if neighbours_are_alike(graph, averages.points("types", "rows"), False):
-        return True
-    labels = version.alone_as_labels[0]
+    return (
+        neighbours_are_alike(graph, averages.seen, False)
+        or neighbours_are_alike(graph, averages.points("types", "rows"), False)
+        or labels_are_alike(version.patches, version.alone_as_labels[0])
+    )
+
+
+def labels_are_alike(patches: Patches, labels: Array) -> bool:
+    """Or, on a forest, unlike."""
     members = labels[:, None] == np.arange(min(labels.max() + 1, MOST_TESTED))
-    return neighbours_are_alike(graph, members.astype(float), version.patches.exact)
+    return neighbours_are_alike(patches.graph, members.astype(float), patches.exact)
 
 
 def search(versions: Sequence[Version]) -> Chosen:
@@ -66,7 +71,7 @@ def search(versions: Sequence[Version]) -> Chosen:
     allowed = np.ones_like(coupled) if rho is None or not coupled.any() else coupled == (rho > 0)
     if rho and by_score:
         loss = np.array([c.unlinked - c.pseudo for c in candidates]) / len(versions[0].patches.X)
-        fitting = allowed & (loss < AT_ODDS) & (pool.K >= (settings.K or 0))
+        fitting = allowed & (loss < AT_ODDS) & ((settings.K or 0) <= pool.K)
         allowed = fitting if fitting.any() else allowed
     choice = choose(pool, settings.K, "neighbours", allowed)
     number = choice.number if by_score else np.where(allowed, pool.merits[:, 0], -np.inf).argmax()
