@@ -31,7 +31,7 @@ from copulavb.inference.neighbours.proposing import proposed
 FRESH, PARTS, COST = 10_000, 3, 0.05
 WORDS = ["alone", "rows", "near", "narrow", "wide", "far", "columns", "axes", "spread", "types"]
 WORDS += ["kmeans", "capped", "tied", "full"]
-FEATURES = ["cut", "pseudo", "coherent", "fit", "gain", "jump", "dip", "agreement", "table"]
+FEATURES = ["cut", "pseudo", "coherent", "pieces", "gain", "jump", "dip", "agreement", "table"]
 
 
 class Proposed(Exception):
@@ -133,7 +133,7 @@ def judge(real, folds, count, cache):
 
 
 def main():
-    options = parsed(__doc__, seeds=16, fresh=5)
+    options = parsed(__doc__, seeds=20, fresh=5)
     real = places.real(options.data)
     sources = real + corpus.parts(real, PARTS) + places.drawn(0, options.seeds)
     examples = {

@@ -42,7 +42,6 @@ def pool_of(measured: Measured) -> Pool:
         return np.where(rivals & (K[:, None] < K), slopes, 0).max(1)
 
     coherent = (drawn / np.maximum(drawn + short(drawn, same_k), 1e-3)).clip(-0.2)
-    alike = same_k & rivals & (m["tied"][:, None] == m["tied"]) & (learned[:, None] == learned)
     one = pseudo[K.min() == K].max()
     values = {
         "one cluster": K == 1,
@@ -51,7 +50,6 @@ def pool_of(measured: Measured) -> Pool:
         "entropy": m["entropy"],
         "smallest": small(m["smallest"] * K),
         "cut": small(m["cut"]),
-        "cut, among rivals": gap(-small(m["cut"]), same_k, 1),
         "pieces": np.log(0.1 + m["pieces"].clip(0)),
         "drawn": np.arcsinh(20 * drawn),
         "coherent": coherent,
@@ -61,7 +59,6 @@ def pool_of(measured: Measured) -> Pool:
         "pseudo, at K": gap(pseudo, same_k & same_space, 0.01),
         "pseudo, over fewer": np.arcsinh(100 * over_fewer(pseudo - one)),
         "pseudo, left": np.log(0.003 + left(pseudo)),
-        "objective, at K": gap(m["objective"], alike, 0.02),
         "agreement, all": A.mean(1),
         "agreement, at K": (A * same_k).sum(1) / same_k.sum(1) * (K > 1),
         "agreement, nearest": np.sort(A)[:, -6:].mean(1) * (K > 1),
@@ -75,7 +72,7 @@ def pool_of(measured: Measured) -> Pool:
         "offsets": m["offsets"],
         "trend": m["trend"],
     }
-    for name in ("full fit", "tied fit, given", "full fit, given", "means gain", "spreads gain"):
+    for name in ("means gain", "spreads gain"):
         values[name] = gap(m[name], rivals, 0.1)
         values[f"{name}, at K"] = gap(m[name], rivals & same_k, 0.05)
         values[f"{name}, over fewer"] = np.arcsinh(30 * over_fewer(m[name]))
@@ -100,9 +97,6 @@ def pool_of(measured: Measured) -> Pool:
         "table: series": series,
         "table: rows": np.log(N),
         "table: columns": np.log(m["columns"][best]),
-        "table: degree": np.log(m["degree"][0]),
-        "table: alike": m["alike"][0],
-        "table: most alike": m["most alike"][0],
         "table: tau": np.log(m["tau"].max()),
         "table: cut alone": small(m["cut"][0]),
         "table: dip": m["rows least_dip"].max(),

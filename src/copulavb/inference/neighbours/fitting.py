@@ -146,16 +146,8 @@ def fit_in_features(job: Job, alone: Found, Z: Array) -> Found:
     """Rows are neighbours if their points Z are near. The table is one shard in this process."""
     (_, settings, rho, _), (shard,), rng = job.task, job.links.members, deepcopy(job.rng)
     view = view_of(job.table, alone.direct or alone.view.margins)
-    given = (
-        view,
-        shard,
-        Z,
-        settings,
-        int(alone.clusters.max()) + 1,
-        rho,
-        job.options.n_neighbors,
-        rng,
-    )
+    found = int(alone.clusters.max()) + 1
+    given = view, shard, Z, settings, found, rho, job.options.n_neighbors, rng
     if (curved := curved_start(*given)) is None:
         warn(NO_DEPENDENCE)
         return alone

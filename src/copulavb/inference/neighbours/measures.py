@@ -37,13 +37,13 @@ def measure(candidates: Sequence[Candidate]) -> Measured:
     for c in candidates:
         if (key := id(c.trials)) not in gauges:
             gauges[key] = _Gauge(c.trials.averages)
-        adjustment, scores = c.version.adjustment, np.array([c.pseudo, c.unlinked, c.objective])
+        adjustment = c.version.adjustment
         rows.append(
             gauges[key].measures(c.labels.astype(int))
-            | dict(zip(("pseudo", "unlinked", "objective"), scores / N, strict=True))
+            | {"pseudo": c.pseudo / N, "unlinked": c.unlinked / N}
             | {"K": c.K, "space": c.space, "method": c.method, "tau": c.tau, "rows": N}
             | {"learned": c.learned, "coupled": c.coupled, "series": near.is_series}
-            | {"tied": c.q.family.covariance_type == "tied", "degree": near.graph.degree}
+            | {"tied": c.q.family.covariance_type == "tied"}
             | {"offsets": bool(adjustment and adjustment.offsets)}
             | {"trend": bool(adjustment and adjustment.trend)}
         )
@@ -63,14 +63,6 @@ class _Gauge:
         self.ends = a, b = np.ascontiguousarray(graph.ends.T)
         points["spreads"] = averages.points("spread", "near")[:, self.Z.shape[1] :]
         self.jumps = {name: _sizes(own[a] - own[b]) for name, own in points.items()}
-        around = graph.adjacency[self.some]
-        self.mean_around = sparse.diags_array(1 / np.maximum(around.sum(1), 1e-9)) @ around
-        self.around = self.mean_around @ self.Z
-        self.one = self._fits(np.zeros(len(self.Z), int))
-        alike = np.linalg.eigvalsh(
-            self.Z[a].T @ self.Z[b] / len(a) - np.outer(*[self.Z.mean(0)] * 2)
-        )
-        self.table = {"alike": alike.mean(), "most alike": alike[-1], "columns": len(alike)}
 
     def measures(self, labels: Array) -> dict[str, float]:
         (a, b), N = self.ends, len(labels)
@@ -81,33 +73,21 @@ class _Gauge:
             "entropy": entr(shares).sum(),
             "smallest": shares.min(),
             "cut": cut.mean() / max(1 - shares @ shares, 1e-9),
+            "tied fit": self._fit(labels),
+            "columns": self.Z.shape[1],
             "pieces": entr(pieces).sum() - entr(shares).sum(),
         }
-        names = "tied fit", "full fit", "tied fit, given", "full fit, given"
-        found |= zip(names, self._fits(labels) - self.one, strict=True)
         own = np.unique(labels[self.some], return_inverse=True)[1]
         for name, ruler in self.rulers.items():
             found |= {f"{name} {part}": v for part, v in ruler.shape(own)._asdict().items()}
             found[f"{name} jump"] = self.jumps[name][cut].sum() / (cut.sum() + 2)
-        return found | self.table
+        return found
 
-    def _fits(self, labels: Array) -> Array:
-        """Gaussian log-likelihoods of a row's residual: as it is, and given its neighbours'.
-
-        Each is with one covariance, and with one for each cluster. Slices of a drift gain in the
-        first, but not in the second, since the neighbours have drifted too.
-        """
-        r, own, D = np.eye(labels.max() + 1)[labels], labels[self.some], self.Z.shape[1]
-        means, ridge = r.T @ self.Z / r.sum(0)[:, None], 1e-6 * np.eye(D)
-        left, around = self.Z[self.some] - means[own], self.around - self.mean_around @ r @ means
-        new = left - around @ np.linalg.solve(around.T @ around + ridge, around.T @ left)
-        counts, fits = np.bincount(own), []
-        for E in (left, new):
-            scatters = np.array([E[own == k].T @ E[own == k] for k in range(len(counts))])
-            tied = scatters.sum(0) / len(E) + ridge
-            full = (scatters + D * tied) / (counts + D)[:, None, None] + tied / 100
-            fits += [np.linalg.slogdet(tied)[1], counts @ np.linalg.slogdet(full)[1] / len(E)]
-        return -np.array(fits) / 2
+    def _fit(self, labels: Array) -> float:
+        """A row's log-likelihood about its own cluster's mean, up to a constant."""
+        r = np.eye(labels.max() + 1)[labels]
+        left = (self.Z - r @ (r.T @ self.Z / r.sum(0)[:, None]))[self.some]
+        return -np.linalg.slogdet(left.T @ left / len(left) + 1e-6 * np.eye(left.shape[1]))[1] / 2
 
 
 def _ruler(points: Array) -> Ruler:

@@ -137,7 +137,6 @@ class Candidate:
     q: Posterior
     pseudo: float  # (9)
     unlinked: float  # (9) for the same components with independent labels
-    objective: float  # which it climbed
     entropy: float  # of a row's memberships, from 0 to 1
     tau: float = 1.0
     learned: bool = False  # whether lam was, with l as it is
@@ -168,7 +167,7 @@ def _uncoupled(version: Version) -> Iterator[Candidate]:
             q = trials.components(labels, labels.max() + 1, kind)
             score = trials.score_alone(q) + trials.log_jacobian
             r = softmax(all_logits(trials.near.rows, q.terms)[:, :-1], axis=1)
-            given = labels, q, score, score, score, _entropy(r, trials.near.order)
+            given = labels, q, score, score, _entropy(r, trials.near.order)
             options.append(Candidate(version, space, method, *given))
         yield max(options, key=lambda c: (c.space != "totals", c.pseudo))
 
@@ -206,7 +205,7 @@ def _ladder(trials: Trials, found: int) -> list[int]:
 
 
 def _fitter(version: Version, space: str) -> Callable[[str, Array, str], Candidate]:
-    """Makes a candidate from a partition. Rivals share one tau, so that their scores compare."""
+    """Makes a candidate from a partition. Rivals share one tau, so that they are smoothed alike."""
     trials = version.spaces[space]
     averages, K = trials.averages, trials.settings.K
     (usual,) = averages.partitions("columns", "narrow", "kmeans", [K or USUAL_K])
@@ -224,10 +223,9 @@ def _fitter(version: Version, space: str) -> Callable[[str, Array, str], Candida
 
 
 def candidate_of(version: Version, space: str, method: str, trials: Trials, fit: Fit) -> Candidate:
-    scores = np.array([trials.pseudo(fit), trials.score_alone(fit.q), fit.objective])
-    pseudo, unlinked, objective = scores + trials.log_jacobian
+    pseudo, unlinked = np.add([trials.pseudo(fit), trials.score_alone(fit.q)], trials.log_jacobian)
     labels = np.unique(fit.labels.r.argmax(1), return_inverse=True)[1].astype(np.int16)
-    given = pseudo, unlinked, objective, _entropy(fit.labels.r, trials.near.order)
+    given = pseudo, unlinked, _entropy(fit.labels.r, trials.near.order)
     return Candidate(version, space, method, labels, fit.q, *given)
 
 
