@@ -55,7 +55,7 @@ nav:
       - Spatial data: tutorials/spatial.md
       - Several slides: tutorials/slides.md
       - A time series: tutorials/time-series.md
-      - From scikit-learn, mclust or MATLAB: coming-from.md
+      - From scikit-learn, mclust, hmmlearn or MATLAB: coming-from.md
   - Topics:
       - neighbours.md
       - scale.md

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import places
 import simulated_places
+import weights
 from choice import MODES, accuracy, by_fold, each, fitted, fold, parsed, show, write
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
@@ -31,7 +32,7 @@ from copulavb.inference.neighbours.proposing import proposed
 FRESH, PARTS, COST = 10_000, 3, 0.05
 WORDS = ["alone", "rows", "near", "narrow", "wide", "far", "columns", "axes", "spread", "types"]
 WORDS += ["kmeans", "capped", "tied", "full"]
-FEATURES = ["cut", "pseudo", "coherent", "pieces", "gain", "jump", "dip", "agreement", "table"]
+FEATURES = ["separation", "pseudo", "gain", "jump", "dip", "agreement"]
 
 
 class Proposed(Exception):
@@ -77,9 +78,11 @@ def ablated(examples, mode, kind, name):
             off = m["space"] == name if kind == "space" else m[name]
         return ~off | (m["method"] == "alone") & (name == "alone" or not off.all())
 
-    if kind != "features":
+    if kind in ("method", "space", "version"):
         examples = [e.take(kept(e.measured.values)) for e in examples]
-    return accuracy(examples, by_fold(examples, mode, (name,) * (kind == "features")), mode, group)
+    with patch.object(weights, "NETS", 1):  # which is three times as fast
+        folds = by_fold(examples, mode, (name,) * (kind == "features"))
+    return accuracy(examples, folds, mode, group)
 
 
 def hidden_markov(X, groups, K):
@@ -90,14 +93,14 @@ def hidden_markov(X, groups, K):
     return max(models, key=lambda model: model.monitor_.history[-1]).predict(X, lengths)
 
 
-def whole_fit(source, mode, weights):
+def whole_fit(source, mode, fold_weights):
     """The mode is "given", "unknown", "without positions" or a peer's name."""
     warnings.simplefilter("ignore")
     X, truth, given = source.read()
     K, start, own = int(truth.max()) + 1, process_time(), choice.learned
 
     def learned(rows):
-        return weights if weights and rows == "neighbours" else own(rows)
+        return fold_weights if fold_weights and rows == "neighbours" else own(rows)
 
     if mode == "scikit-learn":
         labels = GaussianMixture(K, random_state=0).fit_predict((X - X.mean(0)) / X.std(0))
@@ -154,8 +157,8 @@ def main():
         off += [("method", word) for word in WORDS] + [("features", name) for name in FEATURES]
         changes = {}
         for mode in MODES:
-            results = each(ablated, [(examples[mode], mode, *mechanism) for mechanism in off])
-            changes[mode] = pd.DataFrame(results, map(": ".join, off)) - full[mode]
+            base, *rest = each(ablated, [(examples[mode], mode, *m) for m in [("", ""), *off]])
+            changes[mode] = pd.DataFrame(rest, list(map(": ".join, off))) - base
         show("The change without each mechanism", pd.concat(changes, axis=1), "+.3f")
     if "judge" in options.steps:
         judge(real, folds, options.fresh, options.cache)

@@ -10,6 +10,7 @@ from scipy import sparse
 from simulated_places import FAMILIES
 
 FOLDERS = ("series", "regions", "neighbours", "places/series", "places/regions")
+TIMES = {"thin": 3, "one_image": 2, "spreads": 2}  # more seeds, where the choice is close
 
 
 class Place(NamedTuple):
@@ -72,5 +73,5 @@ def drawn(first: int, count: int) -> list[Place]:
     return [
         Place(f"{family}-{seed}", family, f"{family}-{seed}", seed=seed)
         for family in FAMILIES
-        for seed in range(first, first + count)
+        for seed in range(first, first + count * TIMES.get(family, 1))
     ]

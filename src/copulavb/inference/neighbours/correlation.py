@@ -59,11 +59,14 @@ def neighbours_are_alike(graph: Graph, Z: Array, or_unlike: bool) -> bool:
     return False
 
 
-def rows_worth_one(near: Neighbourhood, Z: Array, axes: Array, labels: Array) -> float:
+def rows_worth_one(
+    near: Neighbourhood, Z: Array, axes: Array, labels: Array, own_spreads: bool
+) -> float:
     """tau of (13), from the pairs of nearby rows that share a label.
 
     In a series it is 1 + 2 sum |autocorrelation|, less what chance gives, of the residuals and of
-    their sizes. Elsewhere it is the variance of their sums over patches, for each row.
+    their sizes, which are about each label's mean size if labels have their `own_spreads`.
+    Elsewhere it is the variance of the residuals' sums over patches, for each row.
     """
     r, N = np.eye(labels.max() + 1)[labels], len(labels)
     Y = np.nan_to_num(Z - r @ (r.T @ np.nan_to_num(Z) / (r.T @ ~np.isnan(Z) + 1e-300))) @ axes
@@ -74,7 +77,8 @@ def rows_worth_one(near: Neighbourhood, Z: Array, axes: Array, labels: Array) ->
         patches = near.graph.patches(near.order[: 1 + N // PATCH_ROWS])
         parts = np.unique(patches * (labels.max() + 1) + labels, return_inverse=True)[1]
         return max(float((sums_by_group(parts, np.ones(N), Y) ** 2).sum()) / Y.size, 1.0)
-    Y, labels = np.hstack([Y, whitened(abs(Y))])[near.sequence], labels[near.sequence]
+    sizes = abs(Y) - own_spreads * r @ (r.T @ abs(Y) / (r.sum(0)[:, None] + 1e-300))
+    Y, labels = np.hstack([Y, whitened(sizes)])[near.sequence], labels[near.sequence]
     runs, tau = np.cumsum(np.diff(labels, prepend=-1) != 0), 1.0
     for lag in range(1, min(LAGS + 1, N)):
         products = (runs[lag:] == runs[:-lag]) @ (Y[lag:] * Y[:-lag]) / N

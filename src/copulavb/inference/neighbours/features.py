@@ -85,15 +85,12 @@ def pool_of(measured: Measured) -> Pool:
         values[f"{name} explained"] = gap(m[f"{name} explained"], rivals & same_k, 0.03)
     # Tight averages with little overlap, of regions that draw on their neighbours
     tight = m["means gain"] - 7 * m["means entropy"] + m["tied fit"] + 4 * coherent.clip(max=0.85)
+    regions = (1 - min(m["cut"][0], 1)) ** 3  # how far the independent fit's clusters are
     values |= {
-        "separation, in space": gap(tight, rivals & same_k, 0.1) * (not series),
-        "spreads gain, at K, in time": values["spreads gain, at K"] * series,
+        "separation, in space": gap(tight, same_space & same_k, 0.1) * (not series),
+        "spreads gain, at K, in time": gap(m["spreads gain"], same_space & same_k, 0.05) * series,
         "means jump, in time": m["means jump"] * series,
-        "agreement, regions alone": values["agreement, alone"]
-        * (1 - min(m["cut"][0], 1)) ** 3
-        * (not series),
-    }
-    values |= {
+        "agreement, regions alone": values["agreement, alone"] * regions * (not series),
         "table: series": series,
         "table: rows": np.log(N),
         "table: columns": np.log(m["columns"][best]),

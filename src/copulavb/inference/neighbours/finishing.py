@@ -57,18 +57,19 @@ def settled(
     """Where noise is white the model holds, and so its score is climbed to the top.
 
     Elsewhere that would slice the noise, so the components stay near the partition and the evidence
-    is tempered. Either gives way to the candidate's own form if it leaves the partition.
+    is tempered. If that erases what a `learned` lam had kept, it is left untempered.
     """
     free, K = not trials.settings.K, trials.settings.K or int(labels.max()) + 1
-    q, tau, rows = trials.components(labels, K, kind), trials.tau(labels), trials.near.rows
+    q, rows = trials.components(labels, K, kind), trials.near.rows
     own = held = replace(stopping, updates=FEW)
+    tau = 1.0 if trials.holds(labels) else trials.tau(labels)
     if tau == 1 or not by_score:
         start = _adapted(trials, trials.climbed(trials.start(q, labels, 1.0, True), ROUNDS))
         fit, own = climbed(rows, _loosened(trials, start), stopping), stopping
+        safe = not by_score or (trials.rho is None and trials.holds(fit.labels.r.argmax(1)))
     else:
-        fit = climbed(rows, trials.start(q, labels, tau), held)
-    agreement = agreements([labels, fit.labels.r.argmax(1)], np.ones(trials.N))[0, 1]
-    if by_score and agreement < KEPT and (learned or tau == 1):
+        fit, safe = climbed(rows, trials.start(q, labels, tau), held), not learned
+    if not safe and agreements([labels, fit.labels.r.argmax(1)], np.ones(trials.N))[0, 1] < KEPT:
         fit, own = climbed(rows, trials.start(q, labels, 1.0, learned), held), held
     used, labels = np.unique(fit.labels.r.argmax(1), return_inverse=True)
     if free and 1 < len(used) < K:  # a cluster that its neighbours wear away was none

@@ -29,6 +29,7 @@ from copulavb.progress import report
 LADDER = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15)  # the K that are tried when it is unknown
 MANY = 60  # up to which one more K is sought in the averages
 USUAL_K = 6  # at which tau is measured, if K is unknown
+SLICES = 24
 CURVE_ROWS = 2000
 PASSES, LEARNING_PASSES = 3, 7
 
@@ -83,6 +84,11 @@ def readings_of(table: Table, task: Task, rng: np.random.Generator) -> Readings:
     return Readings(choices, choices.table.thinned(CURVE_ROWS, rng), task.settings)
 
 
+def _labels_of(found: Found) -> Array:
+    labels = found.clusters[hard_labels(found.view.rows, found.q)[0]]
+    return np.unique(labels, return_inverse=True)[1]
+
+
 @dataclass(frozen=True)
 class Version:
     """The rows of the search, as they are or after an adjustment."""
@@ -100,10 +106,18 @@ class Version:
 
     @cached_property
     def alone_as_labels(self) -> tuple[Array, str]:
-        """Of each row, and the kind of covariance."""
-        alone = self.alone
-        labels = alone.clusters[hard_labels(alone.view.rows, alone.q)[0]]
-        return np.unique(labels, return_inverse=True)[1], alone.q.family.covariance_type
+        """Of each row, and the kind of covariance.
+
+        The independent fit would go on slicing correlated noise for long, so it is first capped.
+        """
+        settings, found = self.task.settings, None
+        if not settings.K and settings.max_K > SLICES:
+            task = self.task._replace(settings=replace(settings, max_K=SLICES))
+            found = replace(self, task=task).alone
+            if found.q.K > SLICES - 4 and next(iter(self.spaces.values())).holds(_labels_of(found)):
+                found = None
+        found = found or self.alone
+        return _labels_of(found), found.q.family.covariance_type
 
     @cached_property
     def readings(self) -> Readings:

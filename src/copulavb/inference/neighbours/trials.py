@@ -66,9 +66,13 @@ class Trials:
         labels = np.where(self.view.gross & family.has_background, -1, labels)
         return first_posterior(family, self.view.summary(labels, K, family), self.settings.a0)
 
-    def tau(self, labels: Array) -> float:
-        tau = rows_worth_one(self.near, self.averages.seen, self.averages.axes, labels)
+    def tau(self, labels: Array, own_spreads: bool = False) -> float:
+        tau = rows_worth_one(self.near, self.averages.seen, self.averages.axes, labels, own_spreads)
         return tau if tau > WHITE else 1.0
+
+    def holds(self, labels: Array) -> bool:
+        """Whether the noise within these clusters is white, as the model says."""
+        return self.tau(labels, own_spreads=True) == 1
 
     def start(self, q: Posterior, labels: Array, tau: float = 1.0, learned: bool = False) -> Fit:
         """With the user's lam, or one that keeps regions whole, or one that is `learned`.
