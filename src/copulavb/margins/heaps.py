@@ -26,7 +26,7 @@ def spreading(values: Array, weights: Array, step: float) -> tuple[Array, Array]
 
     def intervals(x: Array, low: Array, high: Array) -> Array:
         """The ends of each stretch, and between them those of its heap's share."""
-        own = np.minimum(step / (high - low), 0.99)  # which the heap has without a jump
+        own = step / np.maximum(high - low, step / 0.99)  # which the heap has without a jump
         jump = ((rows(x, x) / (rows(low, high) + 1) - own) / (1 - own)).clip(0.01)
         return np.c_[low, x - jump * (x - low), x + jump * (high - x), high]
 
