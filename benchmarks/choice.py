@@ -241,6 +241,16 @@ def write(folds, rows):
     (Path(choice.__file__).parent / f"weights/{rows}.json").write_text(text + "\n")
 
 
+def trained(examples, rows, stored, group=group):
+    """The weights of each fold, and their accuracy. Those for all examples may be `stored`."""
+    folds = dict(zip(MODES, each(fitted, [(examples[m], m, stored) for m in MODES]), strict=True))
+    full = {mode: accuracy(examples[mode], folds[mode], mode, group) for mode in MODES}
+    show("The chosen candidates, out of fold", pd.DataFrame(full))
+    if stored:
+        write(folds, rows)
+    return folds, full
+
+
 def parsed(description, seeds, fresh):
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -266,13 +276,7 @@ def main():
     }
     if options.steps == ["measure"]:
         return
-    folds = dict(
-        zip(MODES, each(fitted, [(examples[m], m, options.write) for m in MODES]), strict=True)
-    )
-    full = {mode: accuracy(examples[mode], folds[mode], mode) for mode in MODES}
-    show("The chosen candidates, out of fold", pd.DataFrame(full))
-    if options.write:
-        write(folds, "independent")
+    folds, full = trained(examples, "independent", options.write)
     if "ablate" in options.steps:
         off = [("space", s) for s in SPACES] + [("method", m) for m in METHODS]
         off += [("features", f) for f in FEATURES]

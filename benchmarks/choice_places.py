@@ -18,7 +18,7 @@ import pandas as pd
 import places
 import simulated_places
 import weights
-from choice import MODES, accuracy, by_fold, each, fitted, fold, parsed, show, write
+from choice import MODES, accuracy, by_fold, each, fold, parsed, show, trained
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 from weights import Example
@@ -145,13 +145,7 @@ def main():
     }
     if options.steps == ["measure"]:
         return
-    folds = dict(
-        zip(MODES, each(fitted, [(examples[m], m, options.write) for m in MODES]), strict=True)
-    )
-    full = {mode: accuracy(examples[mode], folds[mode], mode, group) for mode in MODES}
-    show("The chosen candidates, out of fold", pd.DataFrame(full))
-    if options.write:
-        write(folds, "neighbours")
+    folds, _ = trained(examples, "neighbours", options.write, group)
     if "ablate" in options.steps:
         off = [("space", "bent"), ("space", "totals"), ("version", "offsets"), ("version", "trend")]
         off += [("method", word) for word in WORDS] + [("features", name) for name in FEATURES]

@@ -10,7 +10,7 @@ from copulavb.plots.canvas import axes_or_new, name_axes
 
 
 def scores_by_k(model: Any) -> dict[int, float]:
-    """The bound for each K visited or, with neighbours, the score of each one's best start."""
+    """The bound for each K visited or, with neighbours, each one's best pseudo-likelihood."""
     dependence = model.model_.dependence
     return (dependence and dependence.score_by_k) or getattr(model, "elbo_by_k_", {})
 

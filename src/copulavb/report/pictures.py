@@ -197,7 +197,10 @@ def _fitting(model: Any) -> list[Picture]:
     if len(scores_by_k(model)) > 1:
         caption = "The bound for each number of components tried; higher is better."
         if model.dependence_:
-            caption = "The score for each number of regions tried. One more must gain clearly."
+            caption = (
+                "The best fit for each number of regions tried. It keeps rising where values "
+                "drift, so it is only one of the measures that chose the dashed line."
+            )
         elif model.selection == "agreement":
             caption += " The dashed line is the number of clusters on which the fits agree."
         pictures.append(_picture(partial(plots.plot_bound, model), caption, 2.8))
