@@ -17,8 +17,7 @@ import numpy as np
 import pandas as pd
 import places
 import simulated_places
-import weights
-from choice import MODES, accuracy, by_fold, each, fold, parsed, show, trained
+from choice import MODES, accuracy, each, fold, parsed, show, trained
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 from weights import Example
@@ -70,7 +69,9 @@ def example(cache, source, mode):
     return Example(source, *pickle.loads(path.read_bytes()))
 
 
-def ablated(examples, mode, kind, name):
+def ablated(examples, folds, mode, kind, name):
+    """With the weights held. A feature is switched off by giving it no scale."""
+
     def kept(m):
         if kind == "method":
             off = np.array([name in method.split() for method in m["method"]])
@@ -78,10 +79,11 @@ def ablated(examples, mode, kind, name):
             off = m["space"] == name if kind == "space" else m[name]
         return ~off | (m["method"] == "alone") & (name == "alone" or not off.all())
 
-    if kind in ("method", "space", "version"):
+    if kind == "features":
+        off = [name in feature for feature in examples[0].pool.features]
+        folds = [w._replace(scale=np.where(off, 1e9, w.scale)) for w in folds]
+    else:
         examples = [e.take(kept(e.measured.values)) for e in examples]
-    with patch.object(weights, "NETS", 1):  # which is three times as fast
-        folds = by_fold(examples, mode, (name,) * (kind == "features"))
     return accuracy(examples, folds, mode, group)
 
 
@@ -145,14 +147,14 @@ def main():
     }
     if options.steps == ["measure"]:
         return
-    folds, _ = trained(examples, "neighbours", options.write, group)
+    folds, full = trained(examples, "neighbours", options.write, group)
     if "ablate" in options.steps:
         off = [("space", "bent"), ("space", "totals"), ("version", "offsets"), ("version", "trend")]
         off += [("method", word) for word in WORDS] + [("features", name) for name in FEATURES]
         changes = {}
         for mode in MODES:
-            base, *rest = each(ablated, [(examples[mode], mode, *m) for m in [("", ""), *off]])
-            changes[mode] = pd.DataFrame(rest, list(map(": ".join, off))) - base
+            results = [ablated(examples[mode], folds[mode], mode, *mechanism) for mechanism in off]
+            changes[mode] = pd.DataFrame(results, list(map(": ".join, off))) - full[mode]
         show("The change without each mechanism", pd.concat(changes, axis=1), "+.3f")
     if "judge" in options.steps:
         judge(real, folds, options.fresh, options.cache)

@@ -24,7 +24,7 @@ REAL_ODDS = 0.5  # in the gate. More helps on real tables, and finds clusters in
 # For each, also the ARI that is worth one unit of the score.
 FEW_FEATURES = {
     "given": (("separation", "at K, in time", "regions alone"), 0.015),
-    "unknown": (("in time", "any space"), 0.03),
+    "unknown": (("in time", "any space", "one cluster"), 0.03),
 }
 
 

@@ -30,6 +30,10 @@ def pool_of(measured: Measured) -> Pool:
     def gap(values: Array, among: Array, unit: float) -> Array:
         return np.log1p(short(values, among) / unit)
 
+    def behind(gaps: Array) -> Array:
+        """The few that lost a trend have only each other as rivals, so their lead is none."""
+        return np.where(m["trend"], gaps.max(), gaps)
+
     def over_fewer(values: Array) -> Array:
         """The gain for each cluster more, over the candidate with fewer that leaves it least."""
         fewer = rivals & (K[:, None] > K)
@@ -87,8 +91,8 @@ def pool_of(measured: Measured) -> Pool:
     tight = m["means gain"] - 7 * m["means entropy"] + m["tied fit"] + 4 * coherent.clip(max=0.85)
     regions = (1 - min(m["cut"][0], 1)) ** 3  # how far the independent fit's clusters are
     values |= {
-        "separation, in space": gap(tight, same_space & same_k, 0.1) * (not series),
-        "spreads gain, at K, in time": gap(m["spreads gain"], same_space & same_k, 0.05) * series,
+        "separation, in space": behind(gap(tight, rivals & same_k, 0.1)) * (not series),
+        "spreads gain, at K, in time": behind(values["spreads gain, at K"]) * series,
         "means jump, in time": m["means jump"] * series,
         "agreement, regions alone": values["agreement, alone"] * regions * (not series),
         "table: series": series,
