@@ -29,7 +29,7 @@ from copulavb.inference.neighbours.measures import measure
 from copulavb.inference.neighbours.proposing import proposed
 
 FRESH, PARTS, COST = 10_000, 3, 0.05
-WORDS = ["alone", "rows", "near", "narrow", "wide", "far", "columns", "axes", "spread", "types"]
+WORDS = ["alone", "rows", "near", "narrow", "wide", "far", "axes", "spread", "types"]
 WORDS += ["kmeans", "capped", "tied", "full"]
 FEATURES = ["separation", "pseudo", "gain", "jump", "dip", "agreement"]
 
@@ -149,7 +149,7 @@ def main():
         return
     folds, full = trained(examples, "neighbours", options.write, group)
     if "ablate" in options.steps:
-        off = [("space", "bent"), ("space", "totals"), ("version", "offsets"), ("version", "trend")]
+        off = [("space", "bent"), ("version", "offsets"), ("version", "trend")]
         off += [("method", word) for word in WORDS] + [("features", name) for name in FEATURES]
         changes = {}
         for mode in MODES:

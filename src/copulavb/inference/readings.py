@@ -53,10 +53,9 @@ class Readings:
         return self._projected("totals") if not self.named and are_counts(self.choices) else None
 
     def contrasting(self) -> dict[str, Margins]:
-        """A few that lie far apart: the numbers as they are, and with every guess and curve."""
+        """Two that lie far apart: the numbers as they are, and with every guess and curve."""
         if not self.transforms:
             return {"linear": self.straight()}
         linear, bent = self._projected("raw") if self.wide else self.choices.linear(), self.bent()
         differs = bent.cost > linear.cost or (not self.wide and self.choices.guesses)
-        found = {"linear": linear, "bent": bent if differs else None, "totals": self.totals()}
-        return {name: margins for name, margins in found.items() if margins}
+        return {"linear": linear} | ({"bent": bent} if differs else {})

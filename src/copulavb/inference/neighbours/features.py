@@ -18,7 +18,7 @@ def pool_of(measured: Measured) -> Pool:
     same_k, same_space = K[:, None] == K, m["space"][:, None] == m["space"]
     rivals = same_space & (version[:, None] == version)
     pseudo, drawn = m["pseudo"] - CLEAR * coupled / N, m["pseudo"] - m["unlinked"]
-    best = int(np.where(m["space"] == "totals", -np.inf, pseudo).argmax())
+    best = int(pseudo.argmax())
 
     def short(values: Array, among: Array) -> Array:
         """Of the best among these."""
@@ -72,7 +72,6 @@ def pool_of(measured: Measured) -> Pool:
         "learned": learned,
         "tied": m["tied"],
         "bent": m["space"] == "bent",
-        "totals": m["space"] == "totals",
         "offsets": m["offsets"],
         "trend": m["trend"],
     }

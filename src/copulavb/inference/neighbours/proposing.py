@@ -34,39 +34,39 @@ CURVE_ROWS = 2000
 PASSES, LEARNING_PASSES = 3, 7
 
 # A method is: what is averaged, how far, how that is divided, and the components' covariance.
-# With K unknown only the first few are used.
-FEW_METHODS = 8
+# Each kind of neighbours has some that always run, and more for when K is given.
 IN_SPACE = (
-    "columns narrow ward tied",
-    "axes narrow ward full",
-    "axes wide ward tied",
-    "columns wide capped tied",
-    "types narrow kmeans tied",
-    "spread narrow ward full",
-    "axes rows ward full",
-    "columns narrow ward full",
-    "axes near ward tied",
-    "axes narrow ward tied",
-    "columns wide ward full",
-    "types wide kmeans tied",
-    "axes narrow capped tied",
-    "columns near kmeans full",
+    (
+        "axes wide ward tied",
+        "axes narrow ward full",
+        "types narrow kmeans tied",
+        "spread narrow ward full",
+        "axes rows ward full",
+    ),
+    (
+        "axes near ward tied",
+        "axes narrow ward tied",
+        "types wide kmeans tied",
+        "axes narrow capped tied",
+    ),
 )
 IN_TIME = (
-    "spread narrow ward full",
-    "spread wide ward full",
-    "spread wide kmeans full",
-    "spread narrow kmeans full",
-    "axes narrow ward tied",
-    "columns wide ward tied",
-    "axes rows ward full",
-    "types narrow kmeans full",
-    "spread far kmeans full",
-    "types wide kmeans full",
-    "spread near ward full",
-    "columns rows kmeans tied",
-    "spread narrow ward full",
-    "spread wide ward full",
+    (
+        "spread narrow ward full",
+        "spread wide ward full",
+        "spread wide kmeans full",
+        "spread narrow kmeans full",
+        "axes narrow ward tied",
+        "types narrow kmeans full",
+        "axes rows ward full",
+    ),
+    (
+        "spread far kmeans full",
+        "types wide kmeans full",
+        "spread near ward full",
+        "spread narrow ward full",
+        "spread wide ward full",
+    ),
 )
 
 
@@ -183,15 +183,15 @@ def _uncoupled(version: Version) -> Iterator[Candidate]:
             r = softmax(all_logits(trials.near.rows, q.terms)[:, :-1], axis=1)
             given = labels, q, score, score, _entropy(r, trials.near.order)
             options.append(Candidate(version, space, method, *given))
-        yield max(options, key=lambda c: (c.space != "totals", c.pseudo))
+        yield max(options, key=lambda c: c.pseudo)
 
 
 def _coupled(version: Version) -> Iterator[Candidate]:
     spaces, settings, (alone, kind) = version.spaces, version.task.settings, version.alone_as_labels
     first = next(iter(spaces.values()))
     counts = [settings.K] if settings.K else _ladder(first, alone.max() + 1)
-    methods: Sequence[str] = IN_TIME if first.near.is_series else IN_SPACE
-    methods = methods if settings.K else methods[:FEW_METHODS]
+    always, more = IN_TIME if first.near.is_series else IN_SPACE
+    methods: Sequence[str] = (*always, *more) if settings.K else always
     if version.adjustment and version.adjustment.trend:  # which is proposed only for clear rows
         methods = tuple(method for method in methods if "rows" in method)
     count = max(round(len(methods) * settings.effort * (2 if settings.K else 1)), 1)
