@@ -200,9 +200,9 @@ def test_rings_need_no_option_and_their_model_works(tmp_path):
 
 
 def test_counts_scaled_by_their_totals_still_have_a_density_and_are_saved(tmp_path, monkeypatch):
-    def by_totals(measured, K):
-        number = np.flatnonzero((measured.spaces == "totals") & (measured.K == 4))[0]
-        return choose(measured, K)._replace(number=number)
+    def by_totals(pool, *given):
+        number = np.flatnonzero(pool.features["totals"] & (pool.K == 4))[0]
+        return choose(pool, *given)._replace(number=number)
 
     monkeypatch.setattr(clustering, "choose", by_totals)
     counts, kind = gene_counts(n=600, genes=300)
