@@ -48,9 +48,13 @@ def versions_of(
 def shows_dependence(version: Version) -> bool:
     """Whether neighbours are related: in their values, types or labels from the fit alone."""
     graph, averages = version.patches.graph, next(iter(version.spaces.values())).averages
+    # A row with a gap was filled from its neighbours, and so would resemble them.
+    gaps = np.isnan(averages.seen).any(1, keepdims=True)
     return (
         neighbours_are_alike(graph, averages.seen, False)
-        or neighbours_are_alike(graph, averages.points("types", "rows"), False)
+        or neighbours_are_alike(
+            graph, np.where(gaps, np.nan, averages.points("types", "rows")), False
+        )
         or labels_are_alike(version.patches, version.alone_as_labels[0])
     )
 
