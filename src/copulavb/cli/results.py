@@ -73,9 +73,7 @@ def blockwise() -> Iterator[None]:
     """Judge no block's units or offsets: in a sorted file, a block is not typical of the rows."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*another unit")
-        warnings.filterwarnings(
-            "ignore", "The fit removed"
-        )  # `check_units` has said so, if it holds
+        warnings.filterwarnings("ignore", "The fit removed")  # `check_units` has said so
         yield
 
 

@@ -327,13 +327,12 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of `score_samples`, weighted if `sample_weight` is given."""
-        return self._mean(self.score_samples(X), X, sample_weight)
+        rows = self._rows(X, sample_weight, judged=True)
+        return self._mean(self._scores(rows), rows)
 
-    def _mean(self, scores: Array, X: Any, weights: Any) -> float:
-        if weights is None:
+    def _mean(self, scores: Array, rows: Rows) -> float:
+        if rows.weights is None:
             return float(scores.mean())
-        rows = self._rows(X, weights, judged=True)
-        scores = scores.compute_chunk_sizes() if is_dask(scores) else scores  # type: ignore
         if not take_census(rows, self._names).rows:
             raise ValueError("Every sample_weight is zero, so there are no rows to score.")
         return float((scores * rows.weights).sum() / rows.weights.sum())

@@ -83,6 +83,9 @@ class PlacedEstimator(BayesianEstimator):
         given the rows before it, so that their sum is the log-likelihood of the sequence.
         """
         rows = self._rows(X, judged=True, counted=coords is not None or groups is not None)
+        return self._placed_scores(rows, coords, groups)
+
+    def _placed_scores(self, rows: Rows, coords: Any, groups: Any) -> Array:
         if not (placed := self._placed_if_given(rows, coords, groups)):
             return self._scores(rows)
         scores, dependence, shards = self._scores(placed.rows), self._fitted, placed.shards
@@ -103,7 +106,9 @@ class PlacedEstimator(BayesianEstimator):
         groups: Any = None,
     ) -> float:
         """The mean of `score_samples`, weighted if `sample_weight` is given."""
-        return self._mean(self.score_samples(X, coords=coords, groups=groups), X, sample_weight)
+        placed = coords is not None or groups is not None
+        rows = self._rows(X, sample_weight, judged=True, counted=placed)
+        return self._mean(self._placed_scores(replace(rows, weights=None), coords, groups), rows)
 
     def impute(
         self,

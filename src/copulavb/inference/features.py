@@ -10,6 +10,11 @@ from copulavb.inference.measures import Measured, Shape
 FREE = ("search", "quick", "floored", "quick tied")  # methods that make moves
 
 
+def small(share: Array | float) -> Array:
+    """A share on a log scale, on which the least ones are all alike."""
+    return np.log(0.003 + np.clip(share, 0, 1))
+
+
 def pool_of(m: Measured) -> Pool:
     (n, columns, categories), K, A = m.table, m.K, m.agreement
     own, main, fisher = (Shape(*m.shapes[:, i, 2:].T) for i in range(3))
@@ -27,9 +32,6 @@ def pool_of(m: Measured) -> Pool:
         """As a share of the best."""
         value = bic(shape) - n * shape.entropy
         return (value / max(value.max(), 20)).clip(-1)
-
-    def small(share: Array | float) -> Array:
-        return np.log(0.003 + np.clip(share, 0, 1))
 
     values = {
         "one cluster": K == 1,

@@ -14,9 +14,7 @@ from copulavb.margins.shifts import Adjustment
 class Dependence:
     rho: float = 0.0  # at 0 the labels of neighbours are independent
     scores: Array | None = None  # after each pass: the bound if there is one, or else (9)
-    score_by_k: dict[int, float] = dataclasses.field(
-        default_factory=dict
-    )  # the candidates' best (9)
+    score_by_k: dict[int, float] = dataclasses.field(default_factory=dict)  # each K's best (9)
     offsets: Array | None = None  # (K,): w of (7)
     n_neighbors: int | None = None
     in_features: bool = False  # whether the rows' own values are their positions

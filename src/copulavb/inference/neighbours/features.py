@@ -1,12 +1,11 @@
 """The numbers that the score reads for rows with neighbours: measures, set against the others'."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import softmax
 
 from copulavb.arrays import Array
 from copulavb.inference.choice import Pool
+from copulavb.inference.features import small
 from copulavb.inference.neighbours.measures import Measured
 from copulavb.inference.neighbours.trials import CLEAR
 
@@ -23,9 +22,6 @@ def pool_of(measured: Measured) -> Pool:
     def short(values: Array, among: Array) -> Array:
         """Of the best among these."""
         return np.where(among, values, -np.inf).max(1) - values
-
-    def small(share: Any) -> Array:
-        return np.log(0.003 + np.clip(share, 0, 1))
 
     def gap(values: Array, among: Array, unit: float) -> Array:
         return np.log1p(short(values, among) / unit)
