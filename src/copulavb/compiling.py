@@ -10,7 +10,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, update_wrapper
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, TypeVar, cast
@@ -18,7 +18,11 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Flags, compile_extra
+from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
+from numba.core.typing.templates import AbstractTemplate
 
 from copulavb.progress import logger
 
@@ -31,23 +35,106 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+_NATIVE = str(Path(__file__).with_name("native.py"))
 _CONSTANTS = (int, float, complex, str, bytes, tuple, np.generic, np.ndarray, np.dtype)
 
 
+class Kernel:
+    """A function that is compiled on first use, as a serial loop that releases the GIL.
+
+    Numba would make machine code of each kernel, and again within every kernel above it. Here only
+    a call from Python makes any, so that the first run does not pay for the depth of the calls.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self.py_func = function
+        update_wrapper(self, function)
+        # Now, and not at the first call: by then an upgrade may have replaced the files.
+        for path in (__file__, _NATIVE, function.__code__.co_filename):
+            _digest(path)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.whole(*arguments)
+
+    def __reduce__(self) -> str:
+        return str(self.py_func.__qualname__)
+
+    @cached_property
+    def whole(self) -> Any:
+        """What Python calls."""
+
+        def whole(*arguments: Any) -> Any:
+            return self(*arguments)
+
+        whole.__qualname__, whole.__module__ = self.py_func.__qualname__, self.py_func.__module__
+        loop: Any = numba.njit(**_OPTIONS)(whole)
+        with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+            loop._cache = _Cache(self.py_func)
+        return loop
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """What other kernels call."""
+        function = self.py_func
+
+        class Part(AbstractTemplate):
+            key = staticmethod(function)
+
+            def generic(self, arguments: Any, _keywords: Any) -> Any:
+                return _lowered(function, tuple(map(numba.types.unliteral, arguments)))
+
+        return numba.types.Function(Part)
+
+
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use, as a serial loop that releases the GIL."""
-    loop: Any = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-        loop._cache = _Cache(function)
-    # Now, and not at the first call: by then an upgrade may have replaced the files.
-    for path in (__file__, Path(__file__).with_name("native.py"), function.__code__.co_filename):
-        _digest(str(path))
-    return cast(Function, loop)
+    return cast(Function, Kernel(function))
+
+
+class Twin(Kernel):
+    """A kernel in other kernels, for which Python calls the `interpreted` function instead."""
+
+    def __init__(self, compiled: Any, interpreted: Callable[..., Any]) -> None:
+        super().__init__(compiled.py_func)
+        self.whole = interpreted
+
+
+def interpreted(function: Function) -> Function:
+    """A kernel as plain Python."""
+    return cast(Function, cast(Kernel, function).py_func)
+
+
+class _Unbuilt(JITCodeLibrary):
+    """LLVM's code as it was written. The kernel that it ends up in is optimised as a whole."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@cache
+def _lowered(function: Any, kinds: tuple[Any, ...]) -> Any:
+    """Give Numba the function's code for these types of argument, and return its signature."""
+    flags: Any = Flags()
+    target = cpu_target.target_context
+    cpu_target.options.parse_as_flags(flags, _OPTIONS | {"nopython": True})
+    flags.no_compile = flags.no_cpython_wrapper = True
+    library = _Unbuilt(target.codegen(), function.__qualname__)
+    made = compile_extra(
+        cpu_target.typing_context, target, function, kinds, None, flags, {}, library
+    )
+    target.insert_user_function(function, made.fndesc, [library])
+    return made.signature
 
 
 @cache
 def announce_compiling(loop: Any) -> None:
     """Say, once, why the first run will be slow, if the cache has nothing fresh for `loop`."""
+    loop = loop.whole
     if not loop.signatures and not (isinstance(loop._cache, _Cache) and loop._cache.has_code()):
         logger.warning("copulavb is compiling its loops for this machine; later runs start faster.")
 

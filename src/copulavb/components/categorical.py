@@ -6,15 +6,15 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from scipy.special import digamma, softmax
+from scipy.special import softmax
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
-from copulavb.components.dirichlet import evidence_of_sets
+from copulavb.components.dirichlet import of_sets
 from copulavb.components.likelihood import Likelihood
 from copulavb.data.rows import Batch
 
-_ALPHA_STEPS = np.exp([0, -0.1, 0.1, -0.7, 0.7, -2.5, 2.5, np.inf])[:, None]
+_ALPHA_STEPS = np.exp([0, -0.1, 0.1, -0.7, 0.7, -2.5, 2.5, np.inf])
 LEAST_ALPHA, USUAL_ALPHA, MOST_ALPHA = 0.1, 5.0, 1e7
 # Nats for an alpha of its own. Without it, any split of the rows gains a little from each column.
 RELATED_COST = 1.0
@@ -36,12 +36,13 @@ class Levels:
         return np.unique(self.category, return_index=True)[1]
 
     @cached_property
-    def _base(self) -> Array:
-        return self.even / np.bincount(self.category)[self.category]
+    def usual_alpha(self) -> Array:
+        return np.full(len(self.firsts), USUAL_ALPHA)
 
-    def prior(self, alpha: Array) -> Array:
-        """The a of (8), (..., L), for each category's alpha, (..., C)."""
-        return alpha.take(self.category, -1) * self.shares + self._base
+    @property
+    def arrays(self) -> tuple[Array, Array, float]:
+        """As the kernels take them."""
+        return self.shares, self.category, float(self.even)
 
     def totals(self, values: Array) -> Array:
         """Beside each level, the sum over its category."""
@@ -49,6 +50,45 @@ class Levels:
 
 
 NO_LEVELS = Levels(np.empty(0), np.empty(0, int))
+
+
+@kernel
+def prior_counts(alpha: Array, overall: Array, category: Array, even: float) -> Array:
+    """The a of (8), for each category's alpha."""
+    sizes, out = np.zeros(len(alpha)), np.zeros(len(overall))
+    for c in category:
+        sizes[c] += 1
+    for level, c in enumerate(category):
+        out[level] = alpha[c] * overall[level] + even / sizes[c]
+    return out
+
+
+@kernel
+def update(
+    tallies: Array, alpha: Array, overall: Array, category: Array, even: float
+) -> tuple[Array, Array]:
+    """Each category's term of (8), and E log share."""
+    prior = prior_counts(alpha, overall, category, even)
+    each, logs = of_sets(prior, tallies, category, len(alpha))
+    for c in range(len(alpha)):
+        each[c] -= RELATED_COST * (alpha[c] < MOST_ALPHA)
+    return each, logs
+
+
+@kernel
+def learn(tallies: Array, alpha: Array, overall: Array, category: Array, even: float) -> Array:
+    """The best of some other alphas. An unrelated category drives its own up, and so drops out."""
+    C = len(alpha)
+    best, most, option = np.zeros(C), np.zeros(C), np.zeros(C)
+    for step in _ALPHA_STEPS:
+        for c in range(C):
+            start = alpha[c] if alpha[c] < MOST_ALPHA else USUAL_ALPHA
+            option[c] = min(max(start * step, LEAST_ALPHA), MOST_ALPHA)
+        each = update(tallies, option, overall, category, even)[0]
+        for c in range(C):
+            if step == 1 or each[c] > most[c]:
+                best[c], most[c] = option[c], each[c]
+    return best
 
 
 @kernel
@@ -91,14 +131,8 @@ class Categorical(Likelihood[Array], tag="categorical"):
         if alpha is None:
             logs = log_shares(np.ascontiguousarray(statistics), levels.shares, levels.category)
             return type(self)(levels, None, logs, float(np.vdot(statistics, logs)))
-        counts = levels.prior(alpha) + statistics
-        logs = digamma(counts) - digamma(levels.totals(counts))
-        return type(self)(levels, alpha, logs, float(self._evidence(alpha[None], statistics).sum()))
-
-    def _evidence(self, alphas: Array, tallies: Array) -> Array:
-        """Each category's term of (8), for each row of `alphas`."""
-        each = evidence_of_sets(self.levels.prior(alphas), tallies, self.levels.firsts)
-        return each.sum(1) - RELATED_COST * (alphas < MOST_ALPHA)
+        each, logs = update(np.ascontiguousarray(statistics), alpha, *levels.arrays)
+        return type(self)(levels, alpha, logs, float(each.sum()))
 
     def bound(self) -> float:
         return self.evidence
@@ -115,16 +149,13 @@ class Categorical(Likelihood[Array], tag="categorical"):
         return out
 
     def learn(self, statistics: Array) -> Self:
-        """An unrelated category drives its alpha up, and so drops out."""
         if self.alpha is None:
             return self
-        options = np.where(self.alpha < MOST_ALPHA, self.alpha, USUAL_ALPHA) * _ALPHA_STEPS
-        options = options.clip(LEAST_ALPHA, MOST_ALPHA)
-        best = self._evidence(options, statistics).argmax(0)
-        return type(self)(self.levels, options[best, np.arange(len(best))]).update(statistics)
+        alpha = learn(np.ascontiguousarray(statistics), self.alpha, *self.levels.arrays)
+        return type(self)(self.levels, alpha).update(statistics)
 
     def predictive(self, statistics: Array) -> Self:
         if self.alpha is None:
             return self
-        counts = self.levels.prior(self.alpha) + statistics
+        counts = prior_counts(self.alpha, *self.levels.arrays) + statistics
         return replace(self, log_levels=np.log(counts / self.levels.totals(counts)))

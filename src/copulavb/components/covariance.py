@@ -71,16 +71,18 @@ class Covariance:
         """Whether the volume is equal, and the kind of shape."""
         return self.code[0] == "E", "IEV".index(self.code[1])
 
-    def first_axes(self, scatter: Array) -> Array:
-        """(G, d, d), for `constrained`."""
+    def first_axes(self, scatter: Array, before: Array) -> Array:
+        """(G, d, d), for `constrained`. Shared ones go on from those `before`, if there are any."""
+        if before.size and self.code[2] == "E":
+            return before.copy()
         if not scatter.size or self.code[2] == "I" or self.code in ("EEE", "VVV"):
             return np.empty((0, 0, 0))
-        return np.linalg.eigh(scatter[:, 0] if self.code[2] == "V" else scatter.sum(0))[1]
+        return np.linalg.eigh(scatter[:, 0] if self.code[2] == "V" else scatter.sum(0))[1].copy()
 
     def update(self, scatter: Array, count: Array, axes: Array) -> tuple[Array, Array]:
         """The covariances of maximum likelihood, and their axes. Shared ones start from `axes`."""
-        axes = axes if axes.size and self.code[2] == "E" else self.first_axes(scatter)
-        axes, flat = axes.copy(), scatter.reshape(len(count), len(self.floor), self.blocks[1])
+        axes = self.first_axes(scatter, axes)
+        flat = scatter.reshape(len(count), len(self.floor), self.blocks[1])
         covariances = constrained(flat, count, self.floor, *self.constraints, axes)
         return covariances.reshape(scatter.shape), axes
 

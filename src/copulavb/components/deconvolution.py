@@ -11,7 +11,8 @@ from copulavb.components.background import Background
 from copulavb.components.covariance import dense, diagonal
 from copulavb.components.gaussian import Gaussian, padded
 from copulavb.components.inverses import invert
-from copulavb.components.kernels import LOG_2PI, background_density
+from copulavb.components.kernels import background_density
+from copulavb.components.lanes import LOG_2PI
 from copulavb.data.rows import Batch
 
 LARGEST = 1e30  # scaled error, which says nothing of its cell and keeps determinants finite

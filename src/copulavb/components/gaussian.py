@@ -2,34 +2,33 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.compiling import interpreted
 from copulavb.components import conjugate
 from copulavb.components.covariance import Covariance, dense, diagonal
-from copulavb.components.kernels import LOG_2PI, centre_moments, sweep
+from copulavb.components.kernels import centre_moments, sweep
+from copulavb.components.lanes import LOG_2PI, whole_vectors
 from copulavb.components.likelihood import Likelihood
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Batch, frozen
-from copulavb.native import LANES
 
 # Past this many columns monomials fall out of cache, and past this tightness, (distance from
 # the origin / standard deviation)^2, they lose more than six digits.
 EXPANDED_COLUMNS = 24
 EXPANDED_TIGHTNESS = 1e6
-LEAST_B0, MOST_NU0 = 1e-14, 1e6
-# Multiples of the present nu0 to try. Repeated calls home in on the best.
-_NU0_STEPS = np.exp([-10, -6, -3, -1.2, -0.5, -0.15, -0.04, 0, 0.04, 0.15, 0.5, 1.2, 3, 6, 14])
+padded = interpreted(whole_vectors)
 _NO_WEIGHTS, _NO_PRIOR, _UNWANTED = frozen(np.empty(0)), frozen(np.empty((0, 0))), np.empty((0, 0))
-_NO_BOXES, _none_yet = np.empty((0, 2, 0)), partial(np.empty, 0)
+_NO_BOXES, _none_yet = np.empty((0, 2, 0)), repeat(np.empty(0)).__next__
 
 
-def padded(size: int) -> int:
-    """A whole number of the kernel's vectors."""
-    return -(-size // LANES) * LANES
+def indefinite() -> Exception:
+    return np.linalg.LinAlgError("A component's covariance is not positive definite.")
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,17 @@ class NormalWishart:
     b0: float
     nu0: float
     C: Array  # (B, d), or (1, 1) for spherical components: the typical variances
+
+    @cached_property
+    def vector(self) -> Array:
+        """As the kernels take it."""
+        return np.append([self.b0, self.nu0], self.C)
+
+    @classmethod
+    def of(cls, vector: Array, d: int) -> Self:
+        prior = cls(*vector[:2].tolist(), vector[2:].reshape(-1, d))  # type: ignore[call-arg]
+        vars(prior)["vector"] = vector
+        return prior
 
 
 class Sums(NamedTuple):
@@ -96,19 +106,23 @@ class Gaussian(Likelihood[Summary], tag="gaussian"):
 
     def update(self, statistics: Summary) -> Self:
         covariance, prior, s, K = self.covariance, self.prior, statistics, len(statistics.count)
-        if prior is None:
-            covariances, axes = covariance.update(s.scatter, s.count, self.axes)
-            whitener, log_norm = conjugate.whitening(covariances)
-            fitted = s.mean, whitener, log_norm, np.zeros(K), np.full(K, self.tails)
-            evidence = float(s.count @ (log_norm - s.mean.shape[1] / 2))
-            new = type(self)(covariance, self.tails, None, *fitted, evidence, axes)
-        else:
-            given: tuple = s.count, s.mass, s.mean, s.scatter, *covariance.pooled_shape(K)
-            given += prior.b0, prior.nu0, prior.C, covariance.floor, self.tails
-            new = type(self)(covariance, self.tails, prior, *conjugate.update(*given))
-        if math.isnan(new.evidence):
-            raise np.linalg.LinAlgError("A component's covariance is not positive definite.")
-        return new
+        if prior is not None:
+            G, H = covariance.pooled_shape(K)
+            return self._with(
+                prior, conjugate.update(s.moments, G, H, prior.vector, covariance.floor)
+            )
+        covariances, axes = covariance.update(s.scatter, s.count, self.axes)
+        whitener, log_norm = conjugate.whitening(covariances)
+        evidence = float(s.count @ (log_norm - s.mean.shape[1] / 2))
+        return self._with(None, (s.mean, whitener, log_norm, np.zeros(K), evidence), axes)
+
+    def _with(self, prior: NormalWishart | None, fitted: conjugate.Fitted, *axes: Array) -> Self:
+        means, W, log_norm, spread, evidence = fitted
+        if math.isnan(evidence):
+            raise indefinite()
+        K = len(means)
+        own = means, W if len(W) == K else W.repeat(K, 0), log_norm, spread, np.full(K, self.tails)
+        return type(self)(self.covariance, self.tails, prior, *own, evidence, *axes)
 
     def bound(self) -> float:
         return self.evidence
@@ -139,36 +153,19 @@ class Gaussian(Likelihood[Summary], tag="gaussian"):
         return self.prior.nu0 + self.covariance.pool_counts(count)
 
     def with_first_prior(self, s: Summary) -> Self:
-        """From the variances within the components of a start."""
-        covariance = self.covariance
-        within = covariance.pool(diagonal(s.scatter)).sum(0)
-        C = self._floored(within / (covariance.pool_counts(s.count).sum(0)[:, None] + 1e-300))
-        prior = NormalWishart(1e-3 * float(C.min(initial=1.0)), covariance.blocks[1] + 2.0, C)
-        return type(self)(covariance, self.tails, prior)
+        covariance, H = self.covariance, self.covariance.pooled_shape(1)[1]
+        vector = conjugate.first_prior(s.count, s.scatter, H, covariance.floor)
+        return type(self)(covariance, self.tails, NormalWishart.of(vector, covariance.blocks[1]))
 
     def learn(self, statistics: Summary) -> Self:
-        """One round of (4)."""
-        prior, s, covariance = self.prior, statistics, self.covariance
-        if prior is None or not s.mean.size or s.count.sum() < 1e-9:  # outliers can be all rows
+        if self.prior is None:
             return self
-        counts = covariance.pool_counts(s.count)
-        given = s.mass, self.means, counts, self.whitener, prior.b0, prior.nu0, prior.C
-        b0, C = conjugate.best_b0_and_scale(*given)
-        b0, C = max(b0, LEAST_B0), self._floored(C)
-        options = (prior.nu0 * _NU0_STEPS).clip(covariance.blocks[1] + 1, MOST_NU0)
-        scatter = conjugate.pool_scatter(s.mass, s.mean, s.scatter, b0, *counts.shape)
-        nu0 = conjugate.best_nu0(options, scatter, counts, C)
-        # The three were improved one at a time, so together they can overshoot.
-        for nu, scale in ((nu0, C), (prior.nu0, np.sqrt(C * prior.C))):
-            new = type(self)(covariance, self.tails, NormalWishart(b0, nu, scale)).update(s)
-            if new.evidence > self.evidence:
-                return new
-        return self
-
-    def _floored(self, C: Array) -> Array:
-        """The floor bounds the fit on dependent columns, so no prior may lie below it."""
-        floor = self.covariance.floor.reshape(self.covariance.blocks)
-        return np.maximum(C, floor if C.size == floor.size or not floor.size else floor.mean())
+        covariance, (G, H) = self.covariance, self.covariance.pooled_shape(len(self.means))
+        now = self.means, self.whitener[:G], self.log_norm, self.spread, self.evidence
+        vector, new = conjugate.learn(
+            statistics.moments, H, self.prior.vector, covariance.floor, now
+        )
+        return self._with(NormalWishart.of(vector, covariance.blocks[1]), new)
 
     def predictive(self, statistics: Summary) -> Self:
         """Exact for Gaussians with a full or tied covariance: a Student-t.
@@ -196,19 +193,6 @@ class Gaussian(Likelihood[Summary], tag="gaussian"):
         r: Array = _UNWANTED,
     ) -> Sums:
         """The compiled pass, with all else that is in the logits. See `kernels.sweep`."""
-        given = self.arguments(batch, constant, log_prior, boxes, log_levels)
-        given += logits, r
-        return Sums(sweep(*given), *given[-7:-2])
-
-    def arguments(
-        self,
-        batch: Batch,
-        constant: Array,
-        log_prior: Array | None,
-        boxes: Array,
-        log_levels: Array | None,
-    ) -> tuple:
-        """Those of `kernels.sweep` up to its sums, which are zero."""
         (K, D), d = self.means.shape, self.covariance.blocks[1]
         C = 0 if log_levels is None else batch.scaling.categories
         log_levels = np.zeros((1, padded(K + 1))) if log_levels is None else log_levels
@@ -219,11 +203,13 @@ class Gaussian(Likelihood[Summary], tag="gaussian"):
         weights = _NO_WEIGHTS if batch.weights is None else batch.weights
         given: tuple = batch.X, weights, _NO_PRIOR if log_prior is None else frozen(log_prior)
         given += *batch.scaling.arrays, C, constant, *model, log_levels
-        return *given, float(EXPANDED_TIGHTNESS * (d <= EXPANDED_COLUMNS)), *sums
+        tightest = float(EXPANDED_TIGHTNESS * (d <= EXPANDED_COLUMNS))
+        given += tightest, *sums, logits, r
+        return Sums(sweep(*given), *sums)
 
     def centred(self, sums: Sums, constant: Array) -> tuple[Summary, float]:
         """The statistics, and the sum of r times the constant and Gaussian parts of the logits."""
-        (K, D), mean, scatter = self.means.shape, self.means.copy(), np.empty(self.whitener.shape)
+        (K, D), mean, scatter = self.means.shape, self.means.copy(), np.zeros(self.whitener.shape)
         shape = K, D, scatter.shape[-1]
         given: tuple = *sums[1:5], constant, self.spread, self.precision.reshape(shape)
         given += self.covariance.floor, mean, scatter.reshape(shape)

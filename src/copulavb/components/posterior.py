@@ -1,15 +1,14 @@
 """q of all the components' parameters and of their weights, and the bound (3)."""
 
-from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.components import dirichlet
 from copulavb.components.background import Background
-from copulavb.components.categorical import USUAL_ALPHA, Categorical
+from copulavb.components.categorical import Categorical
 from copulavb.components.family import Family
 from copulavb.components.gaussian import Gaussian
 from copulavb.components.likelihood import ColumnLikelihood
@@ -35,43 +34,78 @@ class Likelihoods(NamedTuple):
 
 
 class Posterior:
-    """Given a summary, and `likelihoods` that were updated from it. Immutable.
+    """Given a summary, and likelihoods that hold the `priors`. Immutable.
 
     The weights are Dirichlet(a0), and the share of any outliers is uniform. If `a0` is None there
-    is no prior, and this is the point estimate of EM's M step.
+    is no prior, and this is the point estimate of EM's M step. With no `priors` they are learned
+    from the summary. All is worked out on first use, since most of a search's fits are never used.
     """
 
     def __init__(
-        self, family: Family, a0: float | None, likelihoods: Likelihoods, summary: Summary
+        self, family: Family, a0: float | None, priors: Likelihoods | None, summary: Summary
     ) -> None:
-        self.family, self.a0, self.likelihoods, self.summary = family, a0, likelihoods, summary
+        self.family, self.a0, self.priors, self.summary = family, a0, priors, summary
         self.K, self.D = summary.mean.shape
-        self.gaussian, self.categorical, others = likelihoods
-        # All of (3) but the labels' and the local parts
-        self.component_bound = self.gaussian.bound() + self.categorical.bound()
-        self.component_bound += sum(other.bound() for other in others) if others else 0.0
-        if a0 is not None and family.has_background:
-            self.component_bound += dirichlet.symmetric_evidence(1.0, self._inside_and_outside)
+
+    @classmethod
+    def exactly(
+        cls, family: Family, a0: float | None, likelihoods: Likelihoods, summary: Summary
+    ) -> Self:
+        """For likelihoods that need no update."""
+        q = cls(family, a0, likelihoods, summary)
+        q.likelihoods = likelihoods
+        return q
+
+    @cached_property
+    def likelihoods(self) -> Likelihoods:
+        """Updated from the summary."""
+        family, s = self.family, self.summary
+        if self.priors is not None:
+            self.priors = self.priors.each("update", s)
+            return self.priors
+        gaussian, alpha = Gaussian(family.covariance, family.df, None), None
+        if self.a0 is not None:
+            gaussian, alpha = gaussian.with_first_prior(s), family.levels.usual_alpha
+        first = Likelihoods(gaussian, Categorical(family.levels, alpha), family.others)
+        self.priors = first.each("update", s).each("learn", s)
+        return self.priors
+
+    @property
+    def gaussian(self) -> Gaussian:
+        return self.likelihoods.gaussian
+
+    @property
+    def categorical(self) -> Categorical:
+        return self.likelihoods.categorical
+
+    @cached_property
+    def component_bound(self) -> float:
+        """All of (3) but the labels' and the local parts."""
+        gaussian, categorical, others = self.likelihoods
+        bound = gaussian.bound() + categorical.bound() + sum(other.bound() for other in others)
+        if self.a0 is not None and self.family.has_background:
+            bound += dirichlet.symmetric(1.0, self._inside_and_outside)[0]
+        return bound
 
     def updated(self, summary: Summary) -> "Posterior":
-        return Posterior(self.family, self.a0, self.likelihoods.each("update", summary), summary)
+        return Posterior(self.family, self.a0, self.priors or self.likelihoods, summary)
 
     def learned(self) -> "Posterior":
         """After one step on each likelihood's prior. The bound never falls."""
         likelihoods = self.likelihoods.each("learn", self.summary)
-        return Posterior(self.family, self.a0, likelihoods, self.summary)
+        return Posterior.exactly(self.family, self.a0, likelihoods, self.summary)
 
     def recast(self, family: Family, summary: Summary) -> "Posterior":
         """With other tails or another background, under the same priors."""
-        gaussian = Gaussian(family.covariance, family.df, self.gaussian.prior)
-        likelihoods = self.likelihoods._replace(gaussian=gaussian).each("update", summary)
-        return Posterior(family, self.a0, likelihoods, summary)
+        priors = self.priors or self.likelihoods
+        gaussian = Gaussian(family.covariance, family.df, priors.gaussian.prior)
+        return Posterior(family, self.a0, priors._replace(gaussian=gaussian), summary)
 
     @property
     def weights_bound(self) -> float:
         """The labels' part of (3), where the weights alone draw them."""
         assert self.a0 is not None
-        return dirichlet.symmetric_evidence(self.a0, self.summary.count)
+        return dirichlet.symmetric(self.a0, self.summary.count)[0]
 
     @cached_property
     def objective(self) -> float:
@@ -123,18 +157,10 @@ class Posterior:
 
 def first_posterior(family: Family, summary: Summary, a0: float | None = 1.0) -> Posterior:
     """The posterior of a start, under priors learned from that start. With no `a0`, it has none."""
-    gaussian, categorical = (
-        Gaussian(family.covariance, family.df, None),
-        Categorical(family.levels, None),
-    )
-    if a0 is not None:
-        a0, gaussian = float(a0), gaussian.with_first_prior(summary)
-        categorical = replace(categorical, alpha=np.full(len(family.levels.firsts), USUAL_ALPHA))
-    likelihoods = Likelihoods(gaussian, categorical, family.others).each("update", summary)
-    return Posterior(family, a0, likelihoods, summary).learned()
+    return Posterior(family, None if a0 is None else float(a0), None, summary)
 
 
 def posterior_of(terms: Terms, summary: Summary, a0: float | None) -> Posterior:
     """The one that gave these terms."""
     likelihoods = Likelihoods(terms.gaussian, terms.categorical, terms.others)
-    return Posterior(terms.family, a0, likelihoods.each("update", summary), summary)
+    return Posterior(terms.family, a0, likelihoods, summary)

@@ -12,7 +12,7 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.components.inverses import invert
-from copulavb.components.kernels import LOG_2PI
+from copulavb.components.lanes import LOG_2PI
 from copulavb.components.likelihood import Likelihood
 from copulavb.data.rows import Batch
 

@@ -36,6 +36,10 @@ class Summary:
         """Each has a first axis over the components."""
         return self.count, self.mass, self.mean, self.scatter, self.tallies, *self.others
 
+    @property
+    def moments(self) -> tuple[Array, Array, Array, Array]:
+        return self.count, self.mass, self.mean, self.scatter
+
     def like(self, arrays: Iterable[Array]) -> "Summary":
         """With other `arrays`. Like every edit, it is a start with no bound of its own."""
         count, mass, mean, scatter, tallies, *others = arrays

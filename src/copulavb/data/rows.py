@@ -110,9 +110,9 @@ class Rows:
             return visit(self.as_batch)  # a search makes thousands of such passes
         return reduce(combine, self._map(visit, cost))
 
-    def few(self, cost: int) -> bool:
+    def few(self, cost: int, longest: float = SHORTEST_NS) -> bool:
         """Whether a pass is one batch."""
-        return len(self) * cost < SHORTEST_NS and self.X.shape[0] * self.X.shape[1] < MOST_CELLS
+        return len(self) * cost < longest and self.X.shape[0] * self.X.shape[1] < MOST_CELLS
 
     def collect(self, visit: Callable[[Batch], Array], cost: int) -> Array:
         """Join the results of a `visit` that returns one entry per row."""
@@ -144,6 +144,11 @@ class Rows:
         X = frozen(self.X[span])
         X = X if self.encode is None else frozen(self.encode(X))
         return Batch(X, self.scaling, weights, self.start + start, sides_at(self.sides, span))
+
+    @cached_property
+    def kept(self) -> dict[Any, Any]:
+        """For whatever is worked out from these rows alone, and would be again by every pass."""
+        return {}
 
     @cached_property
     def as_batch(self) -> Batch:

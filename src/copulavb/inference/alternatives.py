@@ -11,10 +11,10 @@ from copulavb.components.passes import all_logits
 from copulavb.data.table import Table
 from copulavb.inference.candidates import Candidate
 from copulavb.inference.choice import Choice
-from copulavb.inference.finishing import ONE_PASS, Clustering
+from copulavb.inference.finishing import Clustering
 from copulavb.inference.found import Alternative
 from copulavb.inference.optima import Optima
-from copulavb.inference.optimising import Fit, optimise
+from copulavb.inference.optimising import ONE_PASS, Fit, optimise
 from copulavb.inference.partitions import agreements
 from copulavb.inference.spaces import Space
 from copulavb.inference.view import View

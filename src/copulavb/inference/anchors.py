@@ -12,11 +12,10 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from copulavb.arrays import Array
-from copulavb.components.passes import summarise
 from copulavb.components.posterior import Posterior
 from copulavb.components.summary import Summary, side_by_side, summary_of_labels
 from copulavb.data.rows import Rows
-from copulavb.inference.optimising import Fit, Stopping, optimise
+from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, optimise
 from copulavb.inference.partitions import hard_labels
 from copulavb.inference.starts import draw, lloyd, principal_scores
 from copulavb.inference.view import View
@@ -113,8 +112,8 @@ class Moves:
         summary, gain = self.estimates[key]
         return Move(frozenset(old), (summary,), gain)
 
-    def _pass(self, rows: Rows, start: Summary) -> Posterior:
-        return self.q.updated(summarise(rows, self.q.updated(start).terms))
+    def _pass(self, rows: Rows, start: Summary) -> Fit:
+        return optimise(rows, Fit(self.q.updated(start)), ONE_PASS)
 
     def _unsplit(self, k: int) -> float:
         if k not in self._bounds:
@@ -146,9 +145,9 @@ class Moves:
         start = self.q.updated(
             summary_of_labels(self.view.filled.take(index, weights), labels, 2, self.q.family)
         )
-        pair = optimise(self.view.sample.take(index), Fit(start), _LOCAL).q
-        gain = pair.objective - self._unsplit(k) if pair.summary.count.min() > 0.5 else -np.inf
-        return pair.summary, gain
+        pair = optimise(self.view.sample.take(index), Fit(start), _LOCAL)
+        summary = pair.q.summary
+        return summary, pair.objective - self._unsplit(k) if summary.count.min() > 0.5 else -np.inf
 
     def _halves(self, k: int, Z: Array, weights: Array, outlying: Array, kind: int) -> Array:
         """Labels for component k's rows: 1 to go with an anchor, 0 to stay, -1 for outliers."""
@@ -200,8 +199,8 @@ class Moves:
         starts = [pair.merged()]
         if self.q.family.has_background:  # the smaller one's rows may do better as outliers
             starts.append(pair.take([int(pair.count.argmax())]))
-        one = max((self._pass(rows, start) for start in starts), key=lambda q: q.objective)
-        return one.summary, one.objective - self._pass(rows, pair).objective
+        one = max((self._pass(rows, start) for start in starts), key=lambda fit: fit.objective)
+        return one.q.summary, one.objective - self._pass(rows, pair).objective
 
 
 def _flattest(Y: Array, weights: Array) -> Array:

@@ -11,7 +11,7 @@ from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.data.table import Table
 from copulavb.inference.candidates import Candidate
-from copulavb.inference.optimising import Fit, Stopping, optimise
+from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, optimise
 from copulavb.inference.partitions import agreements, hard_labels
 from copulavb.inference.plain import on_sample, optimise_on_all
 from copulavb.inference.search import Settings
@@ -28,7 +28,6 @@ UNSURE = 0.3  # of a wrong label, for a right one that has no probability
 KEPT = 0.8  # the agreement with its partition that an optimised mixture must keep
 SUPERVISED_TOL = 1e-2  # nats a row: what is left to gain changes no label
 TRADING = 100  # times the tolerance, since a cluster's components trade rows for long, to no effect
-ONE_PASS = Stopping(1, 0.0)
 
 
 class Clustering(NamedTuple):

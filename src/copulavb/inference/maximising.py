@@ -17,9 +17,8 @@ from copulavb.components.family import Family
 from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.components.summary import Summary, side_by_side
 from copulavb.inference.anchors import ANCHOR_KINDS, Estimates, Moves
-from copulavb.inference.optimising import Fit, Passes, Stopping, ascend, optimise, passes_from
+from copulavb.inference.optimising import Fit, Stopping, optimise, start_under
 from copulavb.inference.partitions import hard_labels, key_of
-from copulavb.inference.small import SmallPasses
 from copulavb.inference.starts import KINDS, Starts
 from copulavb.inference.view import View
 from copulavb.labels.prior import LabelPrior
@@ -102,7 +101,6 @@ class Maxima:
         self.model, self.K, self.prior = model, K, prior
         self.stopping, self.fits = Stopping(max_iter, ROUGH), list[Fit]()
         self._tried: set[int] = set()
-        self._small: SmallPasses | None = None  # which serves every start
         self.needed = -np.inf  # a start is given up if it will not reach this
 
     @property
@@ -111,20 +109,20 @@ class Maxima:
 
     def offer(self, start: Summary) -> bool:
         """Optimise for as long as it might matter. True if the result is clearly the best."""
-        (view, family), before, trace = self.model, self.best, list[float]()
+        (view, family), before = self.model, self.best
         least = max(before - NEAR, self.needed)
         with suppress(np.linalg.LinAlgError):  # which is a collapse
-            if self._small:
-                self._small.restart(start)
-                passes: Passes | SmallPasses = self._small
-            else:
-                q = first_posterior(family, start, None)
-                passes = passes_from(view.sample, Fit(q, self.prior.start(view.sample, q.terms)))
-                self._small = passes if isinstance(passes, SmallPasses) else None
-            stopping = Stopping(self.stopping.max_iter, ROUGH, least)
-            converged, abandoned = ascend(passes, trace, stopping)
-            if not abandoned and trace[-1] > least and abs(trace[-1] - before) > ROUGH / 10:
-                self._enter(Fit(passes.q, passes.prior, tuple(trace), converged))
+            q, stopping = (
+                first_posterior(family, start, None),
+                Stopping(self.stopping.max_iter, ROUGH, least),
+            )
+            fit = optimise(view.sample, start_under(self.prior, view.sample, q), stopping)
+            if (
+                not fit.abandoned
+                and fit.objective > least
+                and abs(fit.objective - before) > ROUGH / 10
+            ):
+                self._enter(fit)
         return self.best > before + 2 * ROUGH
 
     def _enter(self, fit: Fit) -> None:

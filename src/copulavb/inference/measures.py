@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import entr, softmax
 
 from copulavb.arrays import Array
-from copulavb.components.passes import summarise
 from copulavb.components.posterior import first_posterior
 from copulavb.inference.candidates import Candidate
+from copulavb.inference.optimising import ONE_PASS, Fit, optimise
 from copulavb.inference.partitions import agreements
 from copulavb.inference.spaces import Space, main_of
 
@@ -92,7 +92,7 @@ def _refitted(space: Space, candidate: Candidate) -> float:
     family = view.family("full" if view.margins.D <= MOST_FULL else "diag", guarded=True)
     family = replace(family, boxes=view.boxes) if candidate.outlying.any() else family
     q = first_posterior(family, view.summary(candidate.inliers, candidate.K, family))
-    objective = q.updated(summarise(view.sample, q.terms)).objective
+    objective = optimise(view.sample, Fit(q), ONE_PASS).objective
     return objective + view.sample_log_jacobian - view.margins.cost
 
 

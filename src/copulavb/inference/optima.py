@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from copulavb.components.posterior import Posterior
-from copulavb.inference.optimising import Fit, Stopping, optimise
+from copulavb.inference.optimising import Fit, Stopping, optimise, start_under
 from copulavb.inference.view import View
 
 EXTRA_COST = 3.0  # nats that tails or a background must gain: their shapes came from the data
@@ -48,11 +48,11 @@ class Optima:
         It has won if it is now `best`.
         """
         sample, prior = self.view.sample, self.best.label_prior
-        prior = prior if same_components else prior.start(sample, start.terms)
+        fit = Fit(start, prior) if same_components else start_under(prior, sample, start)
         short = self.keep_K and occupied(self.q) < self.q.K
         to_beat = (self.first if short else self.best).objective - WEIGHTLESS
         stopping = replace(self.stopping, to_beat=to_beat)
-        fit = optimise(sample, Fit(start, prior), stopping)
+        fit = optimise(sample, fit, stopping)
         q, count = fit.q, fit.q.summary.count
         clusters = np.flatnonzero(count > min(FEWEST_ROWS, 0.5 + count.sum() / 50))
         if not self.keep_K and 0 < len(clusters) < q.K:

@@ -1,16 +1,20 @@
 """The one optimiser: coordinate ascent with SQUAREM, until the objective has stopped rising."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.compiling import Twin, interpreted, kernel
+from copulavb.components.expanded import Expanded
+from copulavb.components.gaussian import indefinite
 from copulavb.components.posterior import Posterior
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Rows
-from copulavb.inference.small import SmallPasses, suits
+from copulavb.inference import small
 from copulavb.inference.squarem import extrapolate
 from copulavb.labels.copula import Copula
 from copulavb.labels.prior import LabelPrior
@@ -27,6 +31,10 @@ class Stopping:
     learn: bool = True  # whether to learn the prior on the way
     plain_passes: int = 0  # passes before any acceleration
     updates: float = np.inf  # after so many passes the components are fixed, and the labels settle
+    scatters: bool = True  # whether tied components' own are wanted, or only their sum
+
+
+ONE_PASS = Stopping(1, 0.0)
 
 
 class Fit(NamedTuple):
@@ -53,92 +61,54 @@ def optimise(
     rows: Rows, fit: Fit, stopping: Stopping, on_pass: Callable[[int], None] | None = None
 ) -> Fit:
     """Optimise from `fit`, whose trace, if it has one, is of passes on these same rows."""
-    passes, trace = passes_from(rows, fit, stopping.updates), list(fit.trace)
-    del fit  # with neighbours, each label prior is large
-    converged, abandoned = ascend(passes, trace, stopping, on_pass)
+    q, updates = fit.q, float(stopping.updates)
+    if fit.label_prior is SHARES and updates == np.inf and small.suits(rows, q):
+        return _optimise_small(rows, fit, stopping)
+    passes, trace = Passes(rows, fit, updates, on_pass), list(fit.trace)
+    limits = _limits(stopping, q, stopping.max_iter)
+    del fit, q  # with neighbours, each label prior is large
+    _, converged, abandoned = interpreted(ascend)(passes, None, trace, limits)
     return Fit(passes.q, passes.prior, tuple(trace), converged, abandoned)
 
 
-def passes_from(rows: Rows, fit: Fit, updates: float = np.inf) -> "Passes | SmallPasses":
-    small = fit.label_prior is SHARES and updates == np.inf and suits(rows, fit.q)
-    return SmallPasses(rows, fit.q) if small else Passes(rows, fit, updates)
+def start_under(prior: LabelPrior, rows: Rows, q: Posterior) -> Fit:
+    """With a label prior of this kind. The shares need nothing of q, which is then left undone."""
+    return Fit(q, prior if prior is SHARES else prior.start(rows, q.terms))
 
 
-def ascend(
-    passes: "Passes | SmallPasses",
-    trace: list[float],
-    stopping: Stopping,
-    on_pass: Callable[[int], None] | None = None,
-) -> tuple[bool, bool]:
-    """It adds to the `trace`, and says whether it converged and whether it gave up.
-
-    A round is two passes, a SQUAREM step, and a step on the priors. Small gains alone prove nothing
-    where components overlap, so it ends only when a whole round, and the geometric series of the
-    gains still to come, are both below the tolerance. Where the objective need not rise, there is
-    no SQUAREM step, and the labels must be at rest instead.
-    """
-    learn = stopping.learn and isinstance(passes, Passes) and passes.q.a0 is not None
-
-    def record(objective: float) -> None:
-        trace.append(objective)
-        if on_pass:
-            on_pass(len(trace))
-
-    if not trace:
-        record(passes.step(0))
-    longest, learned_gain = 4.0, np.inf
-    while len(trace) + 2 <= stopping.max_iter:
-        before = trace[-1]
-        for _ in range(2):
-            record(passes.step(len(trace)))
-        first, second = abs(trace[-2] - before), abs(trace[-1] - trace[-2])
-        rises = (movement := passes.prior.movement) is None
-        settled = rises and (first + second < stopping.nats / 500 or second < stopping.nats / 1e6)
-        to_come = second**2 / (first - second) if second < first else np.inf
-
-        slow = second > first / 8 or first + second < stopping.nats
-        last_squarem = min(stopping.max_iter, stopping.updates)
-        accelerated = stopping.nats > 0 and stopping.plain_passes < len(trace) < last_squarem
-        if rises and slow and accelerated and not settled:
-            length, objective = passes.leap(longest, trace[-1])
-            longest = max(longest, 4 * length) if objective >= trace[-1] else max(length / 4, 2)
-            if objective > -np.inf:
-                record(max(objective, trace[-1]))
-
-        gain = abs(trace[-1] - before)
-        done = settled or max(gain, to_come if movement is None else movement) < stopping.nats
-        if learn and len(trace) <= stopping.updates and (done or learned_gain > gain / 4):
-            assert isinstance(passes, Passes)
-            bound = passes.learn()
-            learned_gain, trace[-1] = bound - trace[-1], bound
-            done = done and learned_gain < stopping.nats / 4
-        if done or trace[-1] + HOPE * (trace[-1] - before) < stopping.to_beat:
-            return bool(done), not done
-    if len(trace) < stopping.max_iter:
-        record(passes.step(len(trace)))
-    return False, False
+def _limits(s: Stopping, q: Posterior, max_iter: int) -> tuple:
+    """In the types that `ascend` is compiled for."""
+    floats = float(s.nats), float(s.to_beat), float(s.updates)
+    return int(max_iter), int(s.plain_passes), bool(s.learn and q.a0 is not None), *floats
 
 
 class Passes:
     """Where an optimisation is, for any likelihoods, label prior and rows."""
 
-    def __init__(self, rows: Rows, fit: Fit, updates: float) -> None:
+    def __init__(
+        self, rows: Rows, fit: Fit, updates: float, on_pass: Callable[[int], None] | None
+    ) -> None:
         self.rows, self.q, self.prior, self.updates = rows, fit.q, fit.label_prior, updates
         self.earlier: list[tuple[Summary, Array]] = []  # before each of the last two passes
+        self.count, self.on_pass = len(fit.trace), on_pass
 
     def _from(self, q: Posterior, prior: LabelPrior) -> tuple[Posterior, LabelPrior, float]:
         prior, summary = prior.step(self.rows, q.terms)
-        return (q := q.updated(summary)), prior, prior.bound(q)
+        objective = prior.bound(q := q.updated(summary))
+        self.count += 1
+        if self.on_pass:
+            self.on_pass(self.count)
+        return q, prior, objective
 
-    def step(self, number: int) -> float:
-        """The objective after one pass."""
+    def step(self, _: None, number: int) -> tuple[None, float, float]:
+        """The objective after one pass, and the labels' movement or else NaN."""
         self.earlier = [*self.earlier[-1:], (self.q.summary, self.prior.parameters)]
         q, self.prior, objective = self._from(self.q, self.prior)
         self.q = q if number < self.updates else self.q
-        return objective
+        return None, objective, math.nan if self.prior.movement is None else self.prior.movement
 
-    def leap(self, longest: float, least: float) -> tuple[float, float]:
-        """SQUAREM's step length, and the objective. The step stands if that is at `least` so."""
+    def leap(self, _: None, longest: float, least: float) -> tuple[None, float, float]:
+        """The objective, and SQUAREM's step length. The step stands if it reaches the `least`."""
         summaries, own = zip(*self.earlier, (self.q.summary, self.prior.parameters), strict=True)
         (target, length), ahead = extrapolate(summaries, longest), self.prior
         if own[0].size:
@@ -147,11 +117,90 @@ class Passes:
         try:
             q, prior, objective = self._from(self.q.updated(target), ahead)
         except np.linalg.LinAlgError:  # the step left the positive definite matrices
-            return length, -np.inf
+            return None, -np.inf, length
         if objective >= least:
             self.q, self.prior = q, prior
-        return length, objective
+        return None, objective, length
 
-    def learn(self) -> float:
+    def learn(self, _: None) -> tuple[None, float]:
         self.q = self.q.learned()
-        return self.prior.bound(self.q)
+        return None, self.prior.bound(self.q)
+
+
+_step, _leap = Twin(small.step, Passes.step), Twin(small.leap, Passes.leap)
+_learn = Twin(small.learn, Passes.learn)
+
+
+@kernel
+def ascend(passes: Any, state: Any, trace: list[float], limits: tuple) -> tuple[Any, bool, bool]:
+    """It adds to the `trace`, and says whether it converged and whether it gave up.
+
+    A round is two passes, a SQUAREM step, and a step on the priors. Small gains alone prove nothing
+    where components overlap, so it ends only when a whole round, and the geometric series of the
+    gains still to come, are both below the tolerance. Where the objective need not rise, there is
+    no SQUAREM step, and the labels must be at rest instead.
+
+    It is compiled for small tables, and for `Passes`, which keep their own state, it is Python.
+    """
+    max_iter, plain_passes, learn, nats, to_beat, updates = limits
+    longest, learned_gain, movement, due = 4.0, np.inf, math.nan, 2 if len(trace) else 3
+    while len(trace) < max(max_iter, 1):
+        state, objective, movement = _step(passes, state, len(trace))
+        trace.append(objective)
+        if math.isnan(objective):
+            break
+        due -= 1
+        if due:
+            continue
+        before, due = trace[-3], 2
+        first, second = abs(trace[-2] - before), abs(trace[-1] - trace[-2])
+        rises = math.isnan(movement)
+        settled = rises and (first + second < nats / 500 or second < nats / 1e6)
+        to_come = second**2 / (first - second) if second < first else np.inf
+
+        slow = second > first / 8 or first + second < nats
+        accelerated = nats > 0 and plain_passes < len(trace) < min(max_iter, updates)
+        if rises and slow and accelerated and not settled:
+            state, objective, length = _leap(passes, state, longest, trace[-1])
+            longest = max(longest, 4 * length) if objective >= trace[-1] else max(length / 4, 2.0)
+            if objective > -np.inf:
+                trace.append(max(objective, trace[-1]))
+
+        gain = abs(trace[-1] - before)
+        done = settled or max(gain, to_come if rises else movement) < nats
+        if learn and len(trace) <= updates and (done or learned_gain > gain / 4):
+            state, objective = _learn(passes, state)
+            learned_gain, trace[-1] = objective - trace[-1], objective
+            done = done and learned_gain < nats / 4
+        if done or trace[-1] + HOPE * (trace[-1] - before) < to_beat:
+            return state, bool(done), not done
+    return state, False, False
+
+
+def _optimise_small(rows: Rows, fit: Fit, stopping: Stopping) -> Fit:
+    """Tied components' scatters are pooled, but for one last pass if the fit may be of use."""
+    q, left = fit.q, stopping.max_iter - len(fit.trace)
+    pooled = small.can_pool(q) and (not stopping.scatters or (stopping.nats > 0 and left > 3))
+    apart = pooled and stopping.scatters and q.K > 1
+    limits = _limits(stopping, q, stopping.max_iter - apart)
+    given = small.given(rows, q, pooled or (q.K == 1 and q.family.covariance.blocks[1] > 1))
+    point, trace, converged, abandoned = _ascend_small(*given, np.array(fit.trace), limits, apart)
+    if math.isnan(trace[-1]):
+        raise indefinite()
+    return Fit(small.posterior_at(q, *point), SHARES, tuple(trace.tolist()), converged, abandoned)
+
+
+@kernel
+def _ascend_small(
+    rows: Expanded, mixture: small.Mixture, start: tuple, before: Array, limits: tuple, apart: bool
+) -> tuple:
+    (passes, q), trace = small.begin(rows, mixture, start), [objective for objective in before]  # noqa: C416
+    state, converged, abandoned = ascend(passes, (q.x, q.x, q), trace, limits)
+    q = state[2]
+    if apart and not abandoned and trace[-1] > limits[4]:
+        q = small.after_pass(passes, q, mixture.sizes[0])
+        trace.append(q.objective)
+    objectives = np.zeros(len(trace))
+    for i in range(len(trace)):
+        objectives[i] = trace[i]
+    return (q.x, q.totals, q.prior, q.alpha), objectives, converged, abandoned

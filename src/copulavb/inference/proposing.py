@@ -160,7 +160,9 @@ class Proposer:
         family, K = search.guarded, max(int(labels.max()) + 1, self.settings.K or 0)
         summary = view.summary(np.where(view.gross & ~view.gross.all(), -1, labels), K, family)
         start = Fit(first_posterior(family, summary, self.settings.a0))
-        stopping = replace(search.stopping, max_iter=min(QUICK_PASSES, search.stopping.max_iter))
+        passes = min(QUICK_PASSES, search.stopping.max_iter)
+        goes_on = method == "tied" and 2 * passes < search.stopping.max_iter  # if it is chosen
+        stopping = replace(search.stopping, max_iter=passes, scatters=not goes_on)
         return of_fit(space, method, optimise(view.sample, start, stopping))
 
 

@@ -19,9 +19,9 @@ from copulavb.data.sample import distinct
 from copulavb.data.table import Table
 from copulavb.inference.anchors import Moves
 from copulavb.inference.candidates import Candidate
-from copulavb.inference.finishing import ONE_PASS, Clustering, as_mixture
+from copulavb.inference.finishing import Clustering, as_mixture
 from copulavb.inference.optima import WEIGHTLESS
-from copulavb.inference.optimising import Fit, Stopping, optimise
+from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, optimise
 from copulavb.inference.partitions import hard_labels
 from copulavb.inference.search import Settings
 from copulavb.inference.starts import kmeans

@@ -44,7 +44,7 @@ def posterior_at(own: Any, weights: Array) -> Posterior:
     family, K = Family("diag", np.empty(0), others=(own,)), len(weights)
     summary = Summary(weights, weights, np.empty((K, 0)), np.empty((K, 0, 1, 1)), np.empty((K, 0)))
     gaussian = Gaussian(family.covariance, np.inf, None).update(summary)
-    return Posterior(
+    return Posterior.exactly(
         family, None, Likelihoods(gaussian, Categorical(NO_LEVELS, None), (own,)), summary
     )
 

@@ -11,7 +11,7 @@ from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.inference.adapting import adapt
 from copulavb.inference.anchors import ANCHOR_KINDS, Estimates, Moves
 from copulavb.inference.optima import ROUGH, Optima
-from copulavb.inference.optimising import Fit, Stopping, optimise
+from copulavb.inference.optimising import Stopping, optimise, start_under
 from copulavb.inference.partitions import hard_labels, key_of
 from copulavb.inference.plain import kmeans_start, on_sample
 from copulavb.inference.starts import KINDS, Starts, kmeans
@@ -124,7 +124,7 @@ class Search:
         return self.starting(start, replace(self.stopping, nats=max(self.stopping.nats, ROUGH)))
 
     def starting(self, q: Posterior, stopping: Stopping | None = None) -> Optima:
-        start = Fit(q, self.label_prior.start(self.view.sample, q.terms))
+        start = start_under(self.label_prior, self.view.sample, q)
         first = optimise(self.view.sample, start, stopping or self.stopping)
         return Optima(self.view, first, self.stopping, keep_K=self.settings.K is not None)
 

@@ -1,170 +1,312 @@
-"""EM's passes over a small table, where building each step's objects would take most of the time.
+"""The optimiser's steps on a small table, compiled, since there Python would take most of the time.
 
-They call the same kernels as any pass, on a summary that is one vector, with the rest in place.
+They call the kernels that the likelihoods call, on a summary that is one vector.
 """
 
 import math
-from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
-from copulavb.components.categorical import log_shares
-from copulavb.components.conjugate import whitening
+from copulavb.components import categorical, conjugate, dirichlet
 from copulavb.components.decomposition import constrained
-from copulavb.components.kernels import centre_moments, sweep
-from copulavb.components.posterior import Posterior
+from copulavb.components.expanded import Expanded, expanded, for_each, stray_densities, sweep_small
+from copulavb.components.gaussian import Gaussian, NormalWishart
+from copulavb.components.kernels import centre_moments
+from copulavb.components.lanes import buffer, multiply, whole_vectors
+from copulavb.components.posterior import Likelihoods, Posterior
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Rows
-from copulavb.inference.squarem import squarem, unflattened
-from copulavb.labels.prior import LabelPrior
-from copulavb.labels.shares import SHARES
+from copulavb.inference.squarem import squarem
 
-_UNWANTED = np.empty((0, 0))
+
+class Mixture(NamedTuple):
+    """All that stays fixed. Of the last two one is None, so that only the other is compiled."""
+
+    sizes: tuple[int, int, int, int]  # K, D, d, and the scatters: K, or 1 if they are pooled
+    floor: Array
+    tails: float
+    boxes: Array
+    levels: tuple[Array, Array, float]
+    conjugacy: Any  # a0, and the pooled shape (G, H)
+    constraints: Any  # of maximum likelihood
+
+
+class Point(NamedTuple):
+    """A posterior."""
+
+    x: Array  # the summary's arrays, end to end
+    totals: tuple[float, float, float]  # its outliers, local part and evidence
+    prior: Array  # the Normal-Wishart, or the axes of maximum likelihood
+    alpha: Array
+    fitted: conjugate.Fitted
+    constant: Array
+    log_levels: Array  # (K + 1, L)
+    objective: float  # NaN if a covariance is not positive definite
+
+
+Passes = tuple[Expanded, Array, Mixture]  # with the background's densities
+State = tuple[Array, Array, Point]  # with the two summaries before
+
+LONGEST_NS = 4e6  # of a pass, past which threads gain more than Python costs
+_NONE = np.empty(0)
+
+
+def can_pool(q: Posterior) -> bool:
+    return q.a0 is not None and q.D > 1 and q.family.covariance_type == "tied"
 
 
 def suits(rows: Rows, q: Posterior) -> bool:
     family = q.family
-    plain = q.a0 is None and family.df == np.inf and not (family.has_background or family.others)
-    return plain and type(rows) is Rows and not rows.sides and rows.few(q.terms.cost)
+    if type(rows) is not Rows or rows.sides or family.others or not len(rows):
+        return False
+    if q.a0 is None and (family.df < np.inf or family.has_background):
+        return False
+    cells = q.D * family.covariance.blocks[1]
+    each = (
+        q.K * (3 + (q.D if can_pool(q) else cells) // 18) + cells // 18 + len(family.levels.shares)
+    )
+    return rows.few(each, LONGEST_NS)
 
 
-class SmallPasses:
-    """With the methods of the optimiser's own passes."""
+def given(rows: Rows, q: Posterior, pooled: bool) -> tuple[Expanded, Mixture, tuple]:
+    """The arguments of `begin`."""
+    family, s, priors = q.family, q.summary, q.priors
+    covariance, levels, (K, D) = family.covariance, family.levels, s.mean.shape
+    scatter, d = s.scatter.sum(0) if pooled else s.scatter, covariance.blocks[1]
+    x = np.concatenate((s.count, s.mass, s.mean, scatter, s.tallies), axis=None)
+    prior, alpha = _NONE, levels.usual_alpha
+    if q.a0 is None:
+        prior = covariance.first_axes(s.scatter, priors.gaussian.axes if priors else _NONE).ravel()
+    elif priors:
+        prior, alpha = priors.gaussian.prior.vector, priors.categorical.alpha  # type: ignore
+    kinds = (
+        (None, covariance.constraints)
+        if q.a0 is None
+        else ((q.a0, *covariance.pooled_shape(K)), None)
+    )
+    sizes = K, D, d, 1 if pooled else K
+    mixture = Mixture(sizes, family.floor, float(family.df), family.boxes, levels.arrays, *kinds)
+    start = x, (float(s.outliers), float(s.local), float(s.evidence)), prior, alpha, priors is None
+    return expanded(rows, 0 if pooled else d, len(levels.shares))[0], mixture, start
 
-    prior: LabelPrior = SHARES
 
-    def __init__(self, rows: Rows, q: Posterior) -> None:
-        terms, covariance, levels = q.terms, q.family.covariance, q.family.levels
-        self.start, self.evidence, self.axes = q, math.nan, q.gaussian.axes.copy()
-        self.x = np.tile(np.concatenate(q.summary.arrays, axis=None), (3, 1))  # three summaries
-        self.latest = self.x[2]
-        fused = terms.background.boxes, terms.log_levels
-        given = list(q.gaussian.arguments(rows.as_batch, terms.constant(True), None, *fused))
-        for place in (9, 10, 11, 15):  # these are written over
-            given[place] = given[place].copy()
-        constant, means, whitener, precision, spread = given[8:13]
-        self.sweep: tuple = *given, _UNWANTED, _UNWANTED
-        self.update: tuple = covariance.floor, *covariance.constraints, self.axes
-        self.update += (
-            levels.shares,
-            levels.category,
-            constant,
-            means,
-            whitener,
-            precision,
-            given[15],
-        )
-        self.gather = *given[-5:], constant, spread, means, precision, covariance.floor
-
-    def restart(self, summary: Summary) -> None:
-        """From another start of the same shape."""
-        np.concatenate(summary.arrays, axis=None, out=self.latest)
-        if self.axes.size:
-            self.axes[...] = self.start.family.covariance.first_axes(summary.scatter)
-
-    def _from(self, x: Array) -> float:
-        """The log-likelihood at the parameters that x gives, or else minus infinity."""
-        return sweep(*self.sweep) if _update(x, *self.update) else -np.inf
-
-    def step(self, number: int) -> float:
-        self.evidence = self._from(self.latest)
-        if not self.evidence > -np.inf:
-            raise np.linalg.LinAlgError("A component's covariance is not positive definite.")
-        _gather(self.x, True, *self.gather)
-        return self.evidence
-
-    def leap(self, longest: float, least: float) -> tuple[float, float]:
-        (K, _, _, d), axes = self.start.summary.scatter.shape, self.axes.copy()
-        length = squarem(self.x, self.latest[:K], self.start.D, d, longest)
-        objective = self._from(self.x[0])
-        _gather(self.x, objective >= least, *self.gather)
-        if objective >= least:
-            self.evidence = objective
-        else:
-            self.axes[...] = axes
-        return length, objective
-
-    @property
-    def q(self) -> Posterior:
-        q = self.start
-        if math.isnan(self.evidence):
-            return q
-        summary = replace(unflattened(self.latest.copy(), q.summary), evidence=self.evidence)
-        gaussian = replace(q.gaussian, axes=self.axes) if self.axes.size else q.gaussian
-        likelihoods = q.likelihoods._replace(gaussian=gaussian).each("update", summary)
-        return Posterior(q.family, None, likelihoods, summary)
+def posterior_at(like: Posterior, x: Array, totals: tuple, prior: Array, alpha: Array) -> Posterior:
+    """A pooled scatter is shared out by the counts, which changes no tied fit."""
+    family, (K, B, d, _), D = like.family, like.summary.scatter.shape, like.D
+    middle, end = K * (2 + D), len(x) - like.summary.tallies.size
+    count, scatter = x[:K], x[middle:end]
+    if len(scatter) < K * D * d:
+        scatter = ((count + 1e-300) / (count + 1e-300).sum())[:, None] * scatter
+    arrays = count, x[K : 2 * K], x[2 * K : middle].reshape(K, D), scatter.reshape(K, B, d, d)
+    summary = Summary(*arrays, x[end:].reshape(like.summary.tallies.shape), (), *totals)
+    if like.a0 is None:
+        gaussian = Gaussian(family.covariance, family.df, None, axes=prior.reshape(-1, d, d))
+    else:
+        gaussian = Gaussian(family.covariance, family.df, NormalWishart.of(prior, d))
+    shares = categorical.Categorical(family.levels, None if like.a0 is None else alpha)
+    return Posterior(family, like.a0, Likelihoods(gaussian, shares, ()), summary)
 
 
 @kernel
-def _update(
+def _moments(x: Array, sizes: tuple) -> tuple[tuple, Array]:
+    """Views of the Gaussians' statistics, and of the tallies."""
+    K, D, d, G = sizes
+    middle, end = K * (2 + D), K * (2 + D) + G * D * d
+    mean, scatter = x[2 * K : middle].reshape(K, D), x[middle:end].reshape(G, D // d, d, d)
+    return (x[:K], x[K : 2 * K], mean, scatter), x[end:].reshape(K, (len(x) - end) // K)
+
+
+@kernel
+def _point(
+    mixture: Mixture,
     x: Array,
-    floor: Array,
-    equal_volume: bool,
-    shape: int,
-    axes: Array,
-    overall: Array,
-    category: Array,
-    constant: Array,  # this and the rest are the pass's arguments, and are written
-    means: Array,
-    whitener: Array,
-    precision: Array,
-    log_levels: Array,
-) -> bool:
-    """The M step. False if a covariance is not positive definite."""
-    (K, D, d), total = precision.shape, 0.0
-    count, scatter, tallies = x[:K], x[(2 + D) * K : (2 + D + D * d) * K], x[(2 + D + D * d) * K :]
-    covariances = constrained(scatter.reshape(K, D, d), count, floor, equal_volume, shape, axes)
-    W, log_norm = whitening(covariances.reshape(K, D // d, d, d))
-    logs = log_shares(tallies.reshape(K, len(overall)), overall, category)
+    totals: tuple,
+    prior: Array,
+    alpha: Array,
+    fitted: tuple,
+    logs: tuple,
+    objective: float,
+) -> Point:
+    """From the log weights, the log shares of inliers and outliers, and the levels' logs."""
+    (weights, shares, levels), K, overall = logs, mixture.sizes[0], mixture.levels[0]
+    constant, table = np.zeros(K + 1), np.zeros((K + 1, len(overall)))
+    for k in range(K):
+        constant[k] = fitted[2][k] + weights[k] + shares[0]
+        for level in range(len(overall)):
+            table[k, level] = levels[k, level]
+    constant[K] = shares[1]
+    for level in range(len(overall) if len(mixture.boxes) else 0):
+        table[K, level] = math.log(overall[level])
+    return Point(x, totals, prior, alpha, fitted, constant, table, objective)
+
+
+@kernel
+def _bayesian(
+    mixture: Mixture, x: Array, totals: tuple, prior: Array, alpha: Array, fitted: tuple
+) -> Point:
+    """(3), given the Gaussians' part."""
+    (moments, tallies), (overall, category, even) = _moments(x, mixture.sizes), mixture.levels
+    bound, weights = dirichlet.symmetric(mixture.conjugacy[0], moments[0])
+    shares, levels = np.zeros(2), tallies
+    if len(mixture.boxes):
+        shares[1] = totals[0]
+        for count in moments[0]:
+            shares[0] += count
+        own, shares = dirichlet.symmetric(1.0, shares)
+        bound += own
+    if len(alpha):
+        each, levels = categorical.update(tallies, alpha, overall, category, even)
+        for own in each:
+            bound += own
+    logs = weights, shares, levels
+    return _point(mixture, x, totals, prior, alpha, fitted, logs, totals[1] + bound + fitted[4])
+
+
+@kernel
+def _most_likely(mixture: Mixture, x: Array, totals: tuple, before: Array, alpha: Array) -> Point:
+    (K, D, d, _), (overall, category, _) = mixture.sizes, mixture.levels
+    ((count, _, mean, scatter), tallies), prior = _moments(x, mixture.sizes), before.copy()
+    (equal_volume, shape), axes = mixture.constraints, prior.reshape(len(prior) // d**2, d, d)
+    own = constrained(scatter.reshape(K, D, d), count, mixture.floor, equal_volume, shape, axes)
+    W, log_norm = conjugate.whitening(own.reshape(scatter.shape))
+    weights, total, objective = np.zeros(K), 0.0, totals[2]
     for k in range(K):
         total += count[k] + 1e-12
     for k in range(K):
-        constant[k] = log_norm[k] + math.log((count[k] + 1e-12) / total)
-        if not math.isfinite(constant[k]):
-            return False
-        for j in range(D):
-            means[k, j], own, a = x[2 * K + k * D + j], W[k, j // d], j % d
-            for b in range(d):
-                whitener[k, j, b], precision[k, j, b] = own[a, b], 0.0
-                for c in range(max(a, b), d):
-                    precision[k, j, b] += own[c, a] * own[c, b]
-        for level in range(len(overall)):
-            log_levels[level, k] = logs[k, level]
-    return True
+        weights[k] = math.log((count[k] + 1e-12) / total)
+        objective = objective if math.isfinite(weights[k] + log_norm[k]) else math.nan
+    logs = weights, np.zeros(2), categorical.log_shares(tallies, overall, category)
+    fitted = mean, W, log_norm, np.zeros(K), 0.0
+    return _point(mixture, x, totals, prior, alpha, fitted, logs, objective)
 
 
 @kernel
-def _gather(
+def updated(
+    mixture: Mixture,
+    conjugacy: Any,
+    constraints: Any,
     x: Array,
-    kept: bool,
-    count: Array,
-    mass: Array,
-    first: Array,
-    second: Array,
-    tallies: Array,
-    constant: Array,
-    spread: Array,
-    means: Array,
-    precision: Array,
-    floor: Array,
-) -> None:
-    """If they are `kept`, the pass's sums become the last of the summaries x. They return to 0."""
-    (K, D, d), new = precision.shape, x[2]
-    if kept:
-        for i in range(len(new)):
-            x[0, i], x[1, i] = x[1, i], new[i]
-        scatter, L = new[(2 + D) * K : (2 + D + D * d) * K].reshape(K, D, d), len(tallies) - 1
-        centre_moments(
-            count, mass, first, second, constant, spread, precision, floor, means, scatter
-        )
-        for k in range(K):
-            new[k], new[K + k] = count[k], mass[k]
-            for j in range(D):
-                new[2 * K + k * D + j] = means[k, j]
-            for level in range(L):
-                new[(2 + D + D * d) * K + k * L + level] = tallies[level, k]
-    for sums in (count, mass, first.ravel(), second.ravel(), tallies.ravel()):
-        for i in range(len(sums)):
-            sums[i] = 0.0
+    totals: tuple,
+    prior: Array,
+    alpha: Array,
+) -> Point:
+    if constraints is not None:
+        point = _most_likely(mixture, x, totals, prior, alpha)
+    if conjugacy is not None:
+        moments, (_, G, H) = _moments(x, mixture.sizes)[0], conjugacy
+        if not len(prior):
+            prior = conjugate.first_prior(moments[0], moments[3], H, mixture.floor)
+        fitted = conjugate.update(moments, G, H, prior, mixture.floor)
+        point = _bayesian(mixture, x, totals, prior, alpha, fitted)
+    return point
+
+
+@kernel
+def learned(mixture: Mixture, conjugacy: Any, q: Point) -> Point:
+    if conjugacy is None:
+        return q
+    (moments, tallies), (overall, category, even) = _moments(q.x, mixture.sizes), mixture.levels
+    prior, fitted = conjugate.learn(moments, conjugacy[2], q.prior, mixture.floor, q.fitted)
+    alpha = (
+        categorical.learn(tallies, q.alpha, overall, category, even) if len(q.alpha) else q.alpha
+    )
+    return _bayesian(mixture, q.x, q.totals, prior, alpha, fitted)
+
+
+@kernel
+def _precisions(W: Array) -> Array:
+    """W'W, for (G, D, d)."""
+    (G, D, d), out = W.shape, np.zeros(W.shape)
+    room = buffer(3 * d, whole_vectors(d))
+    left, right, product = room[:d], room[d : 2 * d], room[2 * d :]
+    for g in range(G):
+        for a in range(D if d == 1 else 0):
+            out[g, a, 0] = W[g, a, 0] ** 2
+        for a in range(d if d > 1 else 0):
+            for b in range(a + 1):
+                left[b, a] = right[a, b] = W[g, a, b]
+        multiply(left, right, product, d, d, False, False)
+        for a in range(d if d > 1 else 0):
+            for b in range(d):
+                out[g, a, b] = product[a, b]
+    return out
+
+
+@kernel
+def summarised(passes: Passes, q: Point, scatters: int, logits: Array) -> tuple[Array, tuple]:
+    """One pass, which gives so many `scatters`, or else the `logits` if there is room for them."""
+    (rows, strays, mixture), (means, W, _, spread, _) = passes, q.fitted
+    (K, D, d, _), L = mixture.sizes, q.log_levels.shape[1]
+    whitener = W.reshape(len(W), D, d)
+    precision = _precisions(whitener)
+    if len(W) < scatters:
+        whitener, precision = for_each(whitener, K), for_each(precision, K)
+    terms = q.constant, means, whitener, precision, spread, q.log_levels
+    evidence, sums = sweep_small(rows, strays, mixture.boxes, mixture.tails, terms, logits)
+    count, mass, first, second, by_level = sums
+    x = np.zeros(K * (2 + D + L) + scatters * D * d)
+    (_, _, mean, scatter), tallies = _moments(x, (K, D, d, scatters))
+    local = evidence
+    for k in range(K):
+        x[k], x[K + k] = count[k], mass[k]
+        for j in range(D):
+            mean[k, j] = means[k, j]
+        for level in range(L):
+            tallies[k, level] = by_level[level, k]
+            local -= by_level[level, k] * q.log_levels[k, level]
+    local -= centre_moments(
+        count,
+        mass,
+        first,
+        second,
+        q.constant,
+        spread,
+        precision,
+        mixture.floor,
+        mean,
+        scatter.reshape(scatters, D, d),
+    )
+    return x, (count[K], local, evidence)
+
+
+@kernel
+def after_pass(passes: Passes, q: Point, scatters: int) -> Point:
+    (K, D, d, _), floor, tails, boxes, levels, conjugacy, constraints = passes[2]
+    mixture = Mixture((K, D, d, scatters), floor, tails, boxes, levels, conjugacy, constraints)
+    x, totals = summarised(passes, q, scatters, q.log_levels[:0])
+    return updated(mixture, conjugacy, constraints, x, totals, q.prior, q.alpha)
+
+
+@kernel
+def begin(rows: Expanded, mixture: Mixture, start: tuple) -> tuple[Passes, Point]:
+    x, totals, prior, alpha, first = start
+    q = updated(mixture, mixture.conjugacy, mixture.constraints, x, totals, prior, alpha)
+    if first:
+        q = learned(mixture, mixture.conjugacy, q)
+    return (rows, stray_densities(rows, mixture.boxes), mixture), q
+
+
+@kernel
+def step(passes: Passes, state: State, _number: int) -> tuple[State, float, float]:
+    q = after_pass(passes, state[2], passes[2].sizes[3])
+    return (state[1], state[2].x, q), q.objective, math.nan
+
+
+@kernel
+def leap(passes: Passes, state: State, longest: float, least: float) -> tuple[State, float, float]:
+    mixture, (x0, x1, q) = passes[2], state
+    x, length = squarem(x0, x1, q.x, mixture.sizes, longest)
+    new = updated(mixture, mixture.conjugacy, mixture.constraints, x, q.totals, q.prior, q.alpha)
+    if not math.isnan(new.objective):
+        new = after_pass(passes, new, mixture.sizes[3])
+    objective = -np.inf if math.isnan(new.objective) else new.objective
+    return (x0, x1, new if objective >= least else q), objective, length
+
+
+@kernel
+def learn(passes: Passes, state: State) -> tuple[State, float]:
+    q = learned(passes[2], passes[2].conjugacy, state[2])
+    return (state[0], state[1], q), q.objective

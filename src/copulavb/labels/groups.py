@@ -33,7 +33,7 @@ def best_prior(counts: Array, *others: Array) -> Array:
     """(K,), for the counts (G, K) of each cluster in each group."""
     shares = (counts.sum(0) + 1) / (counts.sum() + counts.shape[1])
     options = np.vstack([CONCENTRATIONS[:, None] * shares, *others])
-    return options[dirichlet.evidence(options, counts).sum(1).argmax()]
+    return options[dirichlet.evidence(options, counts).argmax()]
 
 
 @dataclass(frozen=True)

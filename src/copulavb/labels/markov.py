@@ -71,7 +71,7 @@ class HiddenMarkov(Copula):
         K, rows = self.counts.shape[1], slice(None if self.fixed is None else -1, None)
         prior = _best_prior(self.counts)
         logs = dirichlet.expected_logs(prior + self.counts)
-        divergence = (self.counts * logs).sum(1) - dirichlet.evidence(prior, self.counts).diagonal()
+        divergence = (self.counts * logs).sum(1) - dirichlet.evidence_by_row(prior, self.counts)
         table = np.exp(logs) if self.fixed is None else np.vstack([np.eye(K), np.exp(logs[K])])
         return prior, table, divergence[rows].sum()
 

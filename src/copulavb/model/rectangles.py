@@ -12,7 +12,7 @@ from scipy.special import gammainc, gammaincinv, logsumexp
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
 from copulavb.components.covariance import dense
-from copulavb.components.kernels import LOG_2PI
+from copulavb.components.lanes import LOG_2PI
 from copulavb.components.passes import logits
 from copulavb.components.terms import Terms
 from copulavb.data.rows import Batch, frozen

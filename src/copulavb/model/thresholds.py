@@ -15,8 +15,7 @@ from copulavb.components.factors import factors_of
 from copulavb.components.posterior import Posterior
 from copulavb.data.rows import Rows, frozen
 from copulavb.data.table import Table
-from copulavb.inference.finishing import ONE_PASS
-from copulavb.inference.optimising import Fit, optimise
+from copulavb.inference.optimising import ONE_PASS, Fit, optimise
 from copulavb.margins.categories import by_category
 from copulavb.model import predicting, sampling
 from copulavb.model.record import Lazy, Mixture, Model, Thresholds
