@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic, models, register_model
 
 # Two registers' worth. The features are those in the key of Numba's cache, not the host's, so a
@@ -30,6 +31,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _lanes = _Lanes("lanes")
+lowest_bit: Any = trailing_zeros
 _instruction: Any = intrinsic  # its own annotations do not drop the first argument
 
 
@@ -103,6 +105,28 @@ def fma(_context: Any, a: Any, b: Any, c: Any) -> Any:
         return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
 
     return _lanes(*(x if x == _lanes else types.float64 for x in (a, b, c))), emit
+
+
+@_instruction
+def if_less(_context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a < b."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        a, b, *both = (_spread(builder, value) for value in arguments)
+        return builder.select(builder.fcmp_ordered("<", a, b), *both)
+
+    return _lanes(*(x if x == _lanes else types.float64 for x in (a, b, then, otherwise))), emit
+
+
+@_instruction
+def lanes_below(_context: Any, a: Any, limit: Any) -> Any:
+    """A whole number with a bit for each lane, which is set where a < limit."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        below = builder.fcmp_ordered("<", arguments[0], _spread(builder, arguments[1]))
+        return builder.zext(builder.bitcast(below, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(_lanes, types.float64), emit
 
 
 @_instruction

@@ -91,6 +91,31 @@ def four_rows(A: Array, k: int, B: Array, j: int, depth: int, c: Any) -> Any:
 
 
 @kernel
+def transposed(X: Array) -> Array:
+    """With the rows along the lanes, and zeros past the last."""
+    out = buffer(X.shape[1], whole_vectors(len(X)))
+    for start in range(0, len(X), 64):  # which keeps those rows in cache
+        some = X[start : start + 64]
+        for d in range(X.shape[1]):
+            for i in range(len(some)):
+                out[d, np.uint64(start + i)] = some[i, d]
+    return out
+
+
+@kernel
+def four_distances(A: Array, k: int, B: Array, j: int) -> Any:
+    """The squared distances of rows k to k + 3 of A from columns j to j + LANES of B."""
+    last, zero = len(A) - 1, repeated(0.0)
+    k1, k2, k3, c = min(k + 1, last), min(k + 2, last), min(k + 3, last), (zero, zero, zero, zero)
+    for d in range(len(B)):
+        b = load(B, d, j)
+        y0, y1 = minus(b, A[np.uint64(k), d]), minus(b, A[np.uint64(k1), d])
+        y2, y3 = minus(b, A[np.uint64(k2), d]), minus(b, A[np.uint64(k3), d])
+        c = fma(y0, y0, c[0]), fma(y1, y1, c[1]), fma(y2, y2, c[2]), fma(y3, y3, c[3])
+    return c
+
+
+@kernel
 def multiply(
     A: Array, B: Array, C: Array, depth: int, width: int, adding: bool, lower: bool
 ) -> None:

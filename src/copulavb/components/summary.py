@@ -1,5 +1,6 @@
 """All that the parameter updates need to know about the rows."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,10 @@ from copulavb.arrays import Array
 from copulavb.compiling import kernel
 from copulavb.components.covariance import outer
 from copulavb.components.family import Family
+from copulavb.components.lanes import add_products, buffer
 from copulavb.data.rows import Batch, frozen
+
+_GATHERED = 48
 
 
 @dataclass(frozen=True)
@@ -111,26 +115,40 @@ def _add_rows(
     scatter: Array,
     tallies: Array,
 ) -> float:
-    _, D, width = scatter.shape
-    outliers = 0.0
+    (K, D, width), outliers = scatter.shape, 0.0
     for n in range(len(Z)):
+        k, w = np.uint64(labels[n]), weights[n]
         if labels[n] < 0:
-            outliers += weights[n]
-        elif weights[n] > 0:
-            count[labels[n]] += weights[n]
+            outliers += w
+        elif w > 0:
+            count[k] += w
+            share = w / count[k]
             for d in range(D):
-                mean[labels[n], d] += weights[n] / count[labels[n]] * (Z[n, d] - mean[labels[n], d])
-    for n in range(len(Z)):
-        k, w = labels[n], weights[n]
-        for d in range(D if k >= 0 else 0):
-            y = Z[n, d] - mean[k, d]
-            for e in range(width if width > 1 else 0):
-                scatter[k, d, e] += w * y * (Z[n, e] - mean[k, e])
-            own = Z[n, D + d] if Z.shape[1] > D else 0.0
-            # The small term outweighs rounding errors, so that the scatter stays definite.
-            square = y * y * (1e-12 + (width == 1))
-            scatter[k, d, min(d, width - 1)] += w * (square + own + floor[d])
-        for c in range(2 * D, 2 * D + C if k >= 0 else 0):
-            if Z[n, c] == Z[n, c]:
-                tallies[k, int(Z[n, c])] += w
+                mean[k, d] += share * (Z[n, d] - mean[k, d])
+            for c in range(2 * D, 2 * D + C):
+                if Z[n, c] == Z[n, c]:
+                    tallies[k, int(Z[n, c])] += w
+    # Each component's centred rows gather until there are enough for a matrix product.
+    Y, products = buffer(K * D, _GATHERED), np.zeros((K, D + 2, width + 1))
+    squares, waiting = np.zeros((K, D)), np.zeros(K, np.int64)
+    for n in range(len(Z) + K):
+        last, k = n >= len(Z), np.uint64(labels[n] if n < len(Z) else n - len(Z))
+        if not last and labels[n] >= 0:
+            root, at, first = math.sqrt(weights[n]), np.uint64(waiting[k]), k * np.uint64(D)
+            for d in range(D):
+                Y[first + np.uint64(d), at] = y = root * (Z[n, d] - mean[k, d])
+                # The small term outweighs rounding errors, so that the scatter stays definite.
+                squares[k, d] += y * y * (1e-12 + (width == 1))
+            for d in range(D if Z.shape[1] > D else 0):
+                squares[k, d] += weights[n] * Z[n, np.uint64(D + d)]
+            waiting[k] += 1
+        if last or (labels[n] >= 0 and waiting[k] == _GATHERED):
+            own = Y[np.int64(k) * D : (np.int64(k) + 1) * D]
+            add_products(own[: D * (width > 1)], own, products[k], waiting[k], True)
+            waiting[k] = 0
+    for j in range(K):
+        for d in range(D):
+            for e in range(d + 1 if width > 1 else 0):
+                scatter[j, d, e] = scatter[j, e, d] = products[j, d, e]
+            scatter[j, d, min(d, width - 1)] += squares[j, d] + count[j] * floor[d]
     return outliers

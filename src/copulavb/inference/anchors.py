@@ -15,9 +15,9 @@ from copulavb.arrays import Array
 from copulavb.components.posterior import Posterior
 from copulavb.components.summary import Summary, side_by_side, summary_of_labels
 from copulavb.data.rows import Rows
-from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, optimise
-from copulavb.inference.partitions import hard_labels
-from copulavb.inference.starts import draw, lloyd, principal_scores
+from copulavb.inference.kmeans import lloyd
+from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, hard_labels, optimise
+from copulavb.inference.starts import draw, principal_scores
 from copulavb.inference.view import View
 
 _LOCAL = Stopping(max_iter=4, nats=0.1, learn=False)

@@ -11,8 +11,7 @@ from copulavb.arrays import Array
 from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior
 from copulavb.inference.optima import merit
-from copulavb.inference.optimising import Fit
-from copulavb.inference.partitions import hard_labels
+from copulavb.inference.optimising import Fit, hard_labels
 from copulavb.inference.spaces import Space
 from copulavb.inference.view import View
 

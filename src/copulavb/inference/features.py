@@ -5,7 +5,8 @@ from scipy.special import softmax
 
 from copulavb.arrays import Array
 from copulavb.inference.choice import Pool
-from copulavb.inference.measures import Measured, Shape
+from copulavb.inference.measures import Measured
+from copulavb.inference.ruler import Shape
 
 FREE = ("search", "quick", "floored", "quick tied")  # methods that make moves
 

@@ -11,11 +11,11 @@ from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.data.table import Table
 from copulavb.inference.candidates import Candidate
-from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, optimise
-from copulavb.inference.partitions import agreements, hard_labels
+from copulavb.inference.kmeans import kmeans
+from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, hard_labels, optimise
+from copulavb.inference.partitions import agreements
 from copulavb.inference.plain import on_sample, optimise_on_all
 from copulavb.inference.search import Settings
-from copulavb.inference.starts import kmeans
 from copulavb.inference.view import View
 from copulavb.labels.known import Known
 from copulavb.labels.prior import LabelPrior

@@ -17,8 +17,8 @@ from copulavb.components.family import Family
 from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.components.summary import Summary, side_by_side
 from copulavb.inference.anchors import ANCHOR_KINDS, Estimates, Moves
-from copulavb.inference.optimising import Fit, Stopping, optimise, start_under
-from copulavb.inference.partitions import hard_labels, key_of
+from copulavb.inference.optimising import Fit, Stopping, hard_labels, optimise, start_under
+from copulavb.inference.partitions import key_of
 from copulavb.inference.starts import KINDS, Starts
 from copulavb.inference.view import View
 from copulavb.labels.prior import LabelPrior

@@ -16,7 +16,7 @@ from copulavb.data.table import Table
 from copulavb.inference.alternatives import alternative_of, with_probabilities
 from copulavb.inference.finishing import Clustering, on_all_rows, under
 from copulavb.inference.found import Alternative, Found, found_by
-from copulavb.inference.partitions import hard_labels
+from copulavb.inference.optimising import hard_labels
 from copulavb.inference.search import Search, Settings
 from copulavb.inference.stability import recurrence
 from copulavb.inference.view import View, view_of

@@ -11,6 +11,7 @@ from copulavb.arrays import Array
 from copulavb.compiling import Twin, interpreted, kernel
 from copulavb.components.expanded import Expanded
 from copulavb.components.gaussian import indefinite
+from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Rows
@@ -20,6 +21,7 @@ from copulavb.labels.copula import Copula
 from copulavb.labels.prior import LabelPrior
 from copulavb.labels.shares import SHARES
 
+_NO_LABELS = np.empty((0, 0), int)
 HOPE = 12  # give up when this many more rounds like the last would not reach `to_beat`
 
 
@@ -180,23 +182,50 @@ def ascend(passes: Any, state: Any, trace: list[float], limits: tuple) -> tuple[
 def _optimise_small(rows: Rows, fit: Fit, stopping: Stopping) -> Fit:
     """Tied components' scatters are pooled, but for one last pass if the fit may be of use."""
     q, left = fit.q, stopping.max_iter - len(fit.trace)
-    pooled = small.can_pool(q) and (not stopping.scatters or (stopping.nats > 0 and left > 3))
+    pooled = small.can_pool(q) and (
+        q.K == 1 or not stopping.scatters or (stopping.nats > 0 and left > 3)
+    )
     apart = pooled and stopping.scatters and q.K > 1
     limits = _limits(stopping, q, stopping.max_iter - apart)
-    given = small.given(rows, q, pooled or (q.K == 1 and q.family.covariance.blocks[1] > 1))
-    point, trace, converged, abandoned = _ascend_small(*given, np.array(fit.trace), limits, apart)
+    given, _ = small.given(rows, q, pooled)
+    point, trace, converged, abandoned = _ascend_small(
+        *given, np.array(fit.trace), limits, apart, _NO_LABELS
+    )
     if math.isnan(trace[-1]):
         raise indefinite()
     return Fit(small.posterior_at(q, *point), SHARES, tuple(trace.tolist()), converged, abandoned)
 
 
+def hard_labels(rows: Rows, q: Posterior) -> tuple[Array, Array]:
+    """Each row's most probable component, and whether the background is more probable still."""
+    if not small.suits(rows, q):
+        values = all_logits(rows, q.terms)
+        labels = values[:, :-1].argmax(1)
+        return labels, values[:, -1] > values[np.arange(len(labels)), labels]
+    (given, order), found = small.given(rows, q, small.can_pool(q)), np.empty((2, len(rows)), int)
+    _ascend_small(*given, np.empty(0), _limits(ONE_PASS, q, 0), False, found)
+    if order is not None:
+        found[:, order] = found.copy()
+    return found[0], found[1] > 0
+
+
 @kernel
 def _ascend_small(
-    rows: Expanded, mixture: small.Mixture, start: tuple, before: Array, limits: tuple, apart: bool
+    rows: Expanded,
+    mixture: small.Mixture,
+    start: tuple,
+    before: Array,
+    limits: tuple,
+    apart: bool,
+    labels: Array,
 ) -> tuple:
+    """Or else it finds the `labels`, since a kernel for that alone would compile the pass again."""
     (passes, q), trace = small.begin(rows, mixture, start), [objective for objective in before]  # noqa: C416
-    state, converged, abandoned = ascend(passes, (q.x, q.x, q), trace, limits)
-    q = state[2]
+    converged = abandoned = False
+    if len(labels):
+        small.label(passes, q, labels)
+    else:
+        (_, _, q), converged, abandoned = ascend(passes, (q.x, q.x, q), trace, limits)
     if apart and not abandoned and trace[-1] > limits[4]:
         q = small.after_pass(passes, q, mixture.sizes[0])
         trace.append(q.objective)

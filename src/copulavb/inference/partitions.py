@@ -8,18 +8,9 @@ from scipy.optimize import linear_sum_assignment
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
-from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior
-from copulavb.data.rows import Rows
 
 SAME = 0.98  # partitions that agree on this share of the rows count once
-
-
-def hard_labels(rows: Rows, q: Posterior) -> tuple[Array, Array]:
-    """Each row's most probable component, and whether the background is more probable still."""
-    values = all_logits(rows, q.terms)
-    labels = values[:, :-1].argmax(1)
-    return labels, values[:, -1] > values[np.arange(len(labels)), labels]
 
 
 def order_by_weight(q: Posterior) -> Array:
@@ -65,7 +56,7 @@ def agreements(partitions: Sequence[Array], weights: Array, first: int | None = 
     """The adjusted Rand index, in the limit of many rows, of the `first` partitions with all."""
     labels, share = np.array(partitions, np.int64), weights / weights.sum()
     both = _together(labels, share, first or len(labels))
-    own = np.array([(np.bincount(row, share) ** 2).sum() for row in labels])
+    own = np.array([(sizes := np.bincount(row, share)) @ sizes for row in labels])
     left = own[: len(both), None]
     room = (left + own) / 2 - left * own
     return np.where(room > 1e-12, (both - left * own) / np.maximum(room, 1e-12), 1.0)
@@ -74,15 +65,23 @@ def agreements(partitions: Sequence[Array], weights: Array, first: int | None = 
 @kernel
 def _together(labels: Array, share: Array, first: int) -> Array:
     """The chance that two rows share a cluster in both of two partitions."""
-    counts = np.array([row.max() + 1 for row in labels])
-    both = np.zeros((first, len(labels)))
+    (C, n), both = labels.shape, np.zeros((first, len(labels)))
+    counts, cells = np.zeros(C, np.int64), np.zeros(n, np.int64)
+    for a in range(C):
+        for i in range(n):
+            counts[a] = max(counts[a], labels[a, i] + 1)
     for a in range(first):
-        for b in range(a, len(labels)):
-            table = np.zeros(counts[a] * counts[b])
-            for n in range(len(share)):
-                table[labels[a, n] * counts[b] + labels[b, n]] += share[n]
-            for cell in table:
-                both[a, b] += cell * cell
+        for b in range(a, C):
+            size = counts[a] * counts[b]
+            table = np.zeros(4 * size)  # four copies, so that no row waits for the one before
+            for i in range(n):
+                cells[i] = 4 * (labels[a, i] * counts[b] + labels[b, i]) + (i & 3)
+            for i in range(n):
+                table[np.uint64(cells[i])] += share[i]
+            for i in range(size):
+                both[a, b] += (
+                    table[4 * i] + table[4 * i + 1] + table[4 * i + 2] + table[4 * i + 3]
+                ) ** 2
             if b < first:
                 both[b, a] = both[a, b]
     return both
@@ -90,5 +89,6 @@ def _together(labels: Array, share: Array, first: int) -> Array:
 
 def key_of(labels: Array) -> int:
     """The same for equal partitions, however their parts are numbered."""
-    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    return hash(first[inverse].tobytes())
+    last = np.zeros(labels.max(initial=0) + 2, int)  # with room for -1
+    last[labels] = np.arange(len(labels))
+    return hash(last[labels].tobytes())

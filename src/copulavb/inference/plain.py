@@ -6,8 +6,8 @@ import numpy as np
 
 from copulavb.components.family import Family
 from copulavb.components.summary import Summary
+from copulavb.inference.kmeans import kmeans
 from copulavb.inference.optimising import Fit, Stopping, optimise
-from copulavb.inference.starts import kmeans
 from copulavb.inference.view import View
 from copulavb.progress import report
 

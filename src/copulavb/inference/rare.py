@@ -20,11 +20,10 @@ from copulavb.data.table import Table
 from copulavb.inference.anchors import Moves
 from copulavb.inference.candidates import Candidate
 from copulavb.inference.finishing import Clustering, as_mixture
+from copulavb.inference.kmeans import kmeans
 from copulavb.inference.optima import WEIGHTLESS
-from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, optimise
-from copulavb.inference.partitions import hard_labels
+from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, hard_labels, optimise
 from copulavb.inference.search import Settings
-from copulavb.inference.starts import kmeans
 from copulavb.inference.view import View
 
 BRIEF, SETTLED = Stopping(3, 1.0), Stopping(30, 1.0)

@@ -20,9 +20,9 @@ from copulavb.components.summary import Summary
 from copulavb.data.rows import Batch, Rows, frozen, sides_at
 from copulavb.data.sample import drawn
 from copulavb.data.scaling import unscaled
+from copulavb.inference.kmeans import kmeans
 from copulavb.inference.maximising import FEW_ROWS, FINE, NEAR, ROUGH, THIN
 from copulavb.inference.optimising import Fit, Stopping, optimise
-from copulavb.inference.starts import best_kmeans
 from copulavb.labels.covariates import Covariates
 from copulavb.labels.prior import LabelPrior
 from copulavb.progress import report
@@ -143,7 +143,7 @@ class _Search:
         effects, sure = (one.random @ one.root @ u).T, 1 / (0.1 + np.trace(unknown))
         # Distances are between the responses that the effects give.
         values, vectors = np.linalg.eigh(one.matrices(self.batch.X.mean(0))[:-1, :-1])
-        labels = best_kmeans(effects @ vectors * np.sqrt(values.clip(0)), sure, K, 3, self.rng)
+        labels = kmeans(effects @ vectors * np.sqrt(values.clip(0)), sure, K, self.rng, 3)
         members = (labels == np.arange(K)[:, None]) * sure + 1e-9
         b = one.coefficients + members @ effects / members.sum(1, keepdims=True)
         own = replace(one, coefficients=b, root=one.root / K, variances=one.variances.repeat(K))

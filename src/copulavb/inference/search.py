@@ -10,11 +10,12 @@ from copulavb.components.family import Family
 from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.inference.adapting import adapt
 from copulavb.inference.anchors import ANCHOR_KINDS, Estimates, Moves
+from copulavb.inference.kmeans import kmeans
 from copulavb.inference.optima import ROUGH, Optima
-from copulavb.inference.optimising import Stopping, optimise, start_under
-from copulavb.inference.partitions import hard_labels, key_of
+from copulavb.inference.optimising import Stopping, hard_labels, optimise, start_under
+from copulavb.inference.partitions import key_of
 from copulavb.inference.plain import kmeans_start, on_sample
-from copulavb.inference.starts import KINDS, Starts, kmeans
+from copulavb.inference.starts import KINDS, Starts
 from copulavb.inference.view import View
 from copulavb.labels.prior import LabelPrior
 from copulavb.labels.shares import SHARES

@@ -18,12 +18,12 @@ from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.inference.alternatives import with_known_labels
 from copulavb.inference.finishing import Clustering, under
 from copulavb.inference.found import Found, found_by
-from copulavb.inference.optimising import Fit, Stopping, optimise
-from copulavb.inference.partitions import hard_labels, numbered_by_weight, order_by_weight, origins
+from copulavb.inference.kmeans import kmeans
+from copulavb.inference.optimising import Fit, Stopping, hard_labels, optimise
+from copulavb.inference.partitions import numbered_by_weight, order_by_weight, origins
 from copulavb.inference.plain import on_sample
 from copulavb.inference.search import Settings
 from copulavb.inference.stability import recurrence
-from copulavb.inference.starts import kmeans
 from copulavb.inference.view import View
 from copulavb.labels.copula import Copula
 from copulavb.labels.known import Known

@@ -55,7 +55,8 @@ _NONE = np.empty(0)
 
 
 def can_pool(q: Posterior) -> bool:
-    return q.a0 is not None and q.D > 1 and q.family.covariance_type == "tied"
+    kind = q.family.covariance_type
+    return q.a0 is not None and q.D > 1 and (kind == "tied" or (kind == "full" and q.K == 1))
 
 
 def suits(rows: Rows, q: Posterior) -> bool:
@@ -71,8 +72,10 @@ def suits(rows: Rows, q: Posterior) -> bool:
     return rows.few(each, LONGEST_NS)
 
 
-def given(rows: Rows, q: Posterior, pooled: bool) -> tuple[Expanded, Mixture, tuple]:
-    """The arguments of `begin`."""
+def given(
+    rows: Rows, q: Posterior, pooled: bool
+) -> tuple[tuple[Expanded, Mixture, tuple], Array | None]:
+    """The arguments of `begin`, and the order of their rows if that has changed."""
     family, s, priors = q.family, q.summary, q.priors
     covariance, levels, (K, D) = family.covariance, family.levels, s.mean.shape
     scatter, d = s.scatter.sum(0) if pooled else s.scatter, covariance.blocks[1]
@@ -90,7 +93,8 @@ def given(rows: Rows, q: Posterior, pooled: bool) -> tuple[Expanded, Mixture, tu
     sizes = K, D, d, 1 if pooled else K
     mixture = Mixture(sizes, family.floor, float(family.df), family.boxes, levels.arrays, *kinds)
     start = x, (float(s.outliers), float(s.local), float(s.evidence)), prior, alpha, priors is None
-    return expanded(rows, 0 if pooled else d, len(levels.shares))[0], mixture, start
+    own, order = expanded(rows, 0 if pooled else d, len(levels.shares))
+    return (own, mixture, start), order
 
 
 def posterior_at(like: Posterior, x: Array, totals: tuple, prior: Array, alpha: Array) -> Posterior:
@@ -287,6 +291,18 @@ def begin(rows: Expanded, mixture: Mixture, start: tuple) -> tuple[Passes, Point
     if first:
         q = learned(mixture, mixture.conjugacy, q)
     return (rows, stray_densities(rows, mixture.boxes), mixture), q
+
+
+@kernel
+def label(passes: Passes, q: Point, out: Array) -> None:
+    """Each row's most probable component, and whether the background is more probable still."""
+    K, logits = passes[2].sizes[0], np.zeros((out.shape[1], len(q.constant)))
+    summarised(passes, q, passes[2].sizes[3], logits)
+    for i in range(len(logits)):
+        best, top = 0, logits[i, 0]
+        for k in range(1, K):
+            best, top = (k if logits[i, k] > top else best), max(top, logits[i, k])
+        out[0, i], out[1, i] = best, logits[i, K] > top
 
 
 @kernel

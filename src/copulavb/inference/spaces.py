@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.spatial import KDTree
 
 from copulavb.arrays import Array
+from copulavb.inference.kmeans import kmeans
 from copulavb.inference.spectral import nearest, spectrum_of
-from copulavb.inference.starts import best_kmeans, principal_scores
+from copulavb.inference.starts import principal_scores
 from copulavb.inference.view import View
 
 NEIGHBOURS, MOST_AXES = 10, 30
@@ -73,7 +73,7 @@ class Space:
     @cached_property
     def links(self) -> tuple[Array, Array]:
         """From each point to its nearest others: their distances and their numbers."""
-        return nearest(KDTree(self.points), min(NEIGHBOURS, max(len(self.points) // 8, 2)))
+        return nearest(self.points, min(NEIGHBOURS, max(len(self.points) // 8, 2)))
 
     def partitions(
         self, method: str, counts: Sequence[int], tries: int, rng: np.random.Generator
@@ -84,10 +84,11 @@ class Space:
             if spectrum:
                 labels = spectrum.partition(K, tries, rng)
             else:
-                labels = best_kmeans(self.points, self.ordinary, K, tries, rng)
-            # Copies of a row may have parted.
-            votes = np.bincount(self.rows * K + labels, None, len(self.guess) * K)
-            yield votes.reshape(-1, K).argmax(1)
+                labels = kmeans(self.points, self.ordinary, K, rng, tries)
+            if len(self.rows) > len(self.guess):  # copies of a row may have parted
+                votes = np.bincount(self.rows * K + labels, None, len(self.guess) * K)
+                labels = votes.reshape(-1, K).argmax(1)
+            yield labels
 
 
 def main_of(spaces: Sequence[Space]) -> Space:

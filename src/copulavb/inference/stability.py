@@ -9,7 +9,8 @@ import numpy as np
 from copulavb.arrays import Array
 from copulavb.inference.candidates import Candidate, joinings
 from copulavb.inference.finishing import Clustering
-from copulavb.inference.partitions import cross_table, hard_labels
+from copulavb.inference.optimising import hard_labels
+from copulavb.inference.partitions import cross_table
 from copulavb.inference.search import FEW, Search, Settings
 from copulavb.inference.view import View
 

@@ -6,14 +6,11 @@ from functools import cached_property
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
-from scipy.spatial.distance import cdist
 
 from copulavb.arrays import Array
-from copulavb.compiling import kernel
-from copulavb.data.rows import frozen
+from copulavb.inference.kmeans import kmeans, lloyd
 from copulavb.inference.view import View
 
-LLOYD_STEPS = 12
 FLAT, MOST_FLAT = 2.4, 4
 WARD_ROWS = 400  # Ward's linkage is quadratic, so it sees this many rows, or 15 a cluster
 
@@ -25,75 +22,6 @@ def draw(weights: Array, size: int, rng: np.random.Generator) -> Array:
     """Indices drawn with replacement, in proportion to `weights`."""
     cumulative = np.cumsum(weights)
     return np.searchsorted(cumulative, rng.random(size) * cumulative[-1])
-
-
-def lloyd(Z: Array, weights: Array, centres: Array, steps: int = LLOYD_STEPS) -> Array:
-    """Labels by weighted k-means from `centres`.
-
-    scikit-learn's KMeans runs on OpenMP, which hangs a forked child and varies with the threads.
-    """
-    return _lloyd(frozen(Z.T), frozen(weights), np.array(centres, order="C"), steps)
-
-
-@kernel
-def _lloyd(Z: Array, weights: Array, centres: Array, steps: int) -> Array:
-    """Z is (D, n), so that the loops run along the rows."""
-    (K, D), n = centres.shape, len(weights)
-    labels, best = np.zeros(n, np.int64), np.zeros(n, np.int64)
-    distance, nearest = np.zeros(n), np.zeros(n)
-    for step in range(steps + 1):
-        for k in range(K):
-            for i in range(n):
-                distance[i] = 0.0
-            for d in range(D):
-                z, centre = Z[d], centres[k, d]
-                for i in range(n):
-                    distance[i] += (z[i] - centre) ** 2
-            for i in range(n):
-                closer = (k == 0) | (distance[i] < nearest[i])
-                nearest[i], best[i] = (
-                    distance[i] if closer else nearest[i],
-                    k if closer else best[i],
-                )
-        count, moved, total = np.zeros(K), 0.0, 0.0
-        for i in range(n):
-            moved, total = moved + weights[i] * (best[i] != labels[i]), total + weights[i]
-            labels[i] = best[i]
-            count[best[i]] += weights[i]
-        if step == steps or (step > 0 and moved <= total / 500):
-            break
-        sums = np.zeros((K, D))
-        for i in range(n):
-            for d in range(D):
-                sums[labels[i], d] += weights[i] * Z[d, i]
-        for k in range(K):
-            for d in range(D if count[k] > 0 else 0):
-                centres[k, d] = sums[k, d] / count[k]
-    return labels
-
-
-def kmeans(Z: Array, weights: Array, K: int, rng: np.random.Generator) -> Array:
-    """Labels by k-means from greedy k-means++ seeds."""
-    seeds = list(draw(weights, 1, rng))
-    nearest = cdist(Z[seeds], Z, "sqeuclidean")[0]
-    for _ in range(1, K):
-        trials = draw(weights * nearest, 2 + int(np.log(K)), rng)
-        options = np.minimum(nearest, cdist(Z[trials], Z, "sqeuclidean"))
-        best = (options @ weights).argmin()
-        seeds.append(trials[best])
-        nearest = options[best]
-    return lloyd(Z, weights, Z[seeds])
-
-
-def best_kmeans(Z: Array, weights: Array, K: int, tries: int, rng: np.random.Generator) -> Array:
-    """The tightest of several."""
-
-    def between(labels: Array) -> float:
-        """The sum of squares between clusters, up to a constant."""
-        members = (labels == np.arange(K)[:, None]) * weights
-        return float((((members @ Z) ** 2).sum(1) / np.maximum(members.sum(1), 1e-300)).sum())
-
-    return max((kmeans(Z, weights, K, rng) for _ in range(tries)), key=between)
 
 
 def linkage(Z: Array, weights: Array, K: int, rng: np.random.Generator) -> Array:
@@ -162,7 +90,7 @@ class Starts:
         flat = self.flat_columns
         for count in sorted({len(flat), min(len(flat), K <= 4)} - {0, self._view.margins.D}):
             labels, Z = np.full(len(self.ordinary), -1), self.numbers.Z[:, flat[:count]]
-            labels[self.ordinary] = best_kmeans(Z, self.weights, K, 2, self.rng)
+            labels[self.ordinary] = kmeans(Z, self.weights, K, self.rng, 2)
             yield labels
 
     def partition(self, K: int, number: int) -> Array:

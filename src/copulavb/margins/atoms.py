@@ -19,8 +19,9 @@ def _excess(own: Array | float, beside: Array | float, total: float) -> Array:
 
 
 def excess_of_values(weights: Array) -> Array:
-    padded = np.pad(weights, 2)
-    beside = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
+    padded = np.concatenate([[0, 0], weights, [0, 0]])
+    pairs = np.maximum(padded[:-1], padded[1:])
+    beside = np.maximum(pairs[:-3], pairs[3:])
     return _excess(weights, beside, weights.sum())
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from copulavb.arrays import Array
+from copulavb.compiling import kernel
 from copulavb.data.spread import FENCE
 from copulavb.margins.atoms import LEAST_MASS, atoms_in, excess_of_values
 from copulavb.margins.heaps import spreading
@@ -32,13 +33,12 @@ class Column:
         """The share of the rows up to and including each value."""
         return np.cumsum(self.weights) / self.weights.sum()
 
-    @property
+    @cached_property
     def ranked(self) -> bool:
         """Whether its values recur so often that they are all that it has, as a rating's are."""
-        count = len(self.values)
-        recur = self.weights.sum() > 2 * LEAST_MASS * count and not self.base.turn
-        rarest, typical = np.quantile(self.weights, [0, 0.5])
-        return count > 2 and recur and typical >= 3 and rarest >= count - FEW_RANKS
+        count, weights = len(self.values), self.weights
+        recur = count > 2 and weights.sum() > 2 * LEAST_MASS * count and not self.base.turn
+        return bool(recur and weights.min() >= count - FEW_RANKS and np.median(weights) >= 3)
 
     @cached_property
     def censored(self) -> tuple[bool, bool]:
@@ -64,8 +64,7 @@ class Column:
         values, step, (low, high) = self.values, self.base.step, self.censored
         first = values[0] + step / 2 if low else min(x[0], values[0] - step / 2)
         last = values[-1] - step / 2 if high else max(x[-1], values[-1] + step / 2)
-        inner = np.concatenate([[first], x[(x > first) & (x < last)], [last]])
-        x, g = inner, _continued(inner, x, g)
+        x, g = _from_to(first, last, x, g)
         edges = [_continued(values + side * step / 2, x, g) for side in (1, -1) if low or high]
         if self.heaps:
             heaped, spread = self.heaps
@@ -91,11 +90,27 @@ class Column:
         return replace(self.base, kind="ordinal", **knots, **ends, **limits)
 
 
+@kernel
+def _from_to(first: float, last: float, x: Array, g: Array) -> tuple[Array, Array]:
+    """The knots of the same line between two ends."""
+    points, count = np.zeros(len(x) + 2), 1
+    for knot in x:
+        points[count] = knot
+        count += first < knot < last
+    points[0], points[count] = first, last
+    return points[: count + 1], _continued(points[: count + 1], x, g)
+
+
+@kernel
 def _continued(points: Array, x: Array, g: Array) -> Array:
-    """The line through the knots, which goes on linearly beyond them."""
-    first, last = (g[1] - g[0]) / (x[1] - x[0]), (g[-1] - g[-2]) / (x[-1] - x[-2])
-    beyond = first * np.minimum(points - x[0], 0) + last * np.maximum(points - x[-1], 0)
-    return np.interp(points, x, g) + beyond
+    """At rising points, the line through the knots, which goes on linearly beyond them."""
+    out, i = np.zeros(len(points)), 0
+    for n, point in enumerate(points):
+        while i < len(x) - 2 and x[i + 1] <= point:
+            i += 1
+        near = i + (point >= x[i + 1])
+        out[n] = g[near] + (g[i + 1] - g[i]) / (x[i + 1] - x[i]) * (point - x[near])
+    return out
 
 
 def tail(start: float, edges: Array, weights: Array) -> tuple[float, float, float]:

@@ -3,6 +3,7 @@
 A new margin is one more entry in `candidates`: its name and its knots.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from copulavb.arrays import Array
+from copulavb.compiling import kernel
 from copulavb.margins.columns import Column
 from copulavb.margins.maps import TRANSFORM_COST, Encoder, Map
 
@@ -76,26 +78,32 @@ def candidates(column: Column, low: float, high: float, lean: float, skewed: boo
         ((1.0, 1.0), 0.0, SHIFTS[3:6]),  # both ends, as for a proportion
     ):
         least = max(weights[0] * gaps[0], weights[1] * gaps[1]) / 2
-        for c in np.unique(np.maximum(deviation * shifts, least)):
+        for c in sorted({max(deviation * shift, least) for shift in shifts.tolist()}):
             ends = (low if weights[0] else values[0]), (high if weights[1] else values[-1])
             yield column.mapped("skewed", *_stretched(*ends, c, power, *weights))
 
 
+@kernel
 def _stretched(
     low: float, high: float, c: float, power: float, left: float, right: float
 ) -> tuple[Array, Array]:
     """Knots of left B(x - low) - right B(high - x), for Box and Cox's B(1 + distance / c)."""
-    reach = np.log1p((high - low) / c / (left + right))
-    count = int(min(reach * (1 - power) / BEND, 200)) + 3
-    distances = c * np.expm1(np.arange(count) * (reach / (count - 1)))
-    if left and right:
-        distances = np.concatenate([distances[:-1], high - low - distances[::-1]])
-    elif right:
-        distances = high - low - distances[::-1]
-    x = np.unique(low + distances)
-    logs = np.log1p(np.maximum([x - low, high - x], 0) / c)
-    both = np.expm1(power * logs) if power else logs
-    return x, left * both[0] - right * both[1]
+    reach = math.log1p((high - low) / c / (left + right))
+    count, kept = int(min(reach * (1 - power) / BEND, 200.0)) + 3, 0
+    x, g = np.zeros(2 * count), np.zeros(2 * count)
+    # Up from the low end, then up to the high one
+    for i in range(0 if left else count - 1, 2 * count - 1 if right else count):
+        falling = i >= count - 1 and right > 0
+        distance = c * math.expm1((2 * count - 2 - i if falling else i) * (reach / (count - 1)))
+        x[kept] = low + (high - low - distance if falling else distance)
+        for weight, gap in ((left, x[kept] - low), (-right, high - x[kept])):
+            logarithm = math.log1p(max(gap, 0.0) / c) if weight else 0.0
+            g[kept] += weight * (math.expm1(power * logarithm) if power else logarithm)
+        if kept and x[kept] <= x[kept - 1]:
+            g[kept] = 0.0
+        else:
+            kept += 1
+    return x[:kept], g[:kept]
 
 
 def best_map(

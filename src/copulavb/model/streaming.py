@@ -14,8 +14,8 @@ from copulavb.data.table import Table
 from copulavb.data.weighting import Weighting
 from copulavb.inference.finishing import KEPT
 from copulavb.inference.found import Found
-from copulavb.inference.optimising import Fit, Stopping
-from copulavb.inference.partitions import agreements, hard_labels
+from copulavb.inference.optimising import Fit, Stopping, hard_labels
+from copulavb.inference.partitions import agreements
 from copulavb.inference.plain import optimise_on_all
 from copulavb.inference.view import view_of
 from copulavb.model import predicting, sampling

@@ -16,10 +16,10 @@ from copulavb.data.rows import Batch, Rows, sides_at
 from copulavb.data.shards import apportioned
 from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
+from copulavb.inference.kmeans import kmeans
 from copulavb.inference.margin_options import DIRECTIONS, WIDE
 from copulavb.inference.neighbours.links import Links, Shard
 from copulavb.inference.neighbours.pilot import Pilot, Sample, offsets_given, pilot_of
-from copulavb.inference.starts import kmeans
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
 from copulavb.margins.shifts import Adjustment, Offsets, Trend

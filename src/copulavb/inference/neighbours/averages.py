@@ -20,10 +20,10 @@ from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.components.summary import Summary, side_by_side, summary_of_labels
 from copulavb.data.rows import Batch, Rows, frozen
 from copulavb.data.scaling import unscaled
+from copulavb.inference.kmeans import kmeans
 from copulavb.inference.neighbours.correlation import agreeing_directions
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood
 from copulavb.inference.optimising import Fit, Stopping, optimise
-from copulavb.inference.starts import kmeans
 from copulavb.margins.encoding import Margins
 
 # How far an average reaches: in steps of a graph, and in rows of a series

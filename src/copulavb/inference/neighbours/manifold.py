@@ -80,7 +80,7 @@ def _partition(
     tree, choices = KDTree(points), range(2, min(MOST_K, max_K) + 1)
     count = 1 + (K or max(MOST_K, fallback_K))
     spectra = {
-        k: spectrum_of(*nearest(tree, k), count)
+        k: spectrum_of(*nearest(points, k), count)
         for k in ([n_neighbors] if n_neighbors else NEIGHBOUR_COUNTS)
     }
     if K is None:

@@ -9,11 +9,11 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import entr
 
 from copulavb.arrays import Array
-from copulavb.inference.measures import Ruler
 from copulavb.inference.neighbours.averages import Averages
 from copulavb.inference.neighbours.correlation import whitener_of
 from copulavb.inference.neighbours.proposing import Candidate
 from copulavb.inference.partitions import agreements
+from copulavb.inference.ruler import Ruler
 
 ROWS = 2000
 

@@ -19,8 +19,7 @@ from copulavb.inference.found import Found
 from copulavb.inference.margin_options import MarginOptions
 from copulavb.inference.neighbours.patches import Patches
 from copulavb.inference.neighbours.trials import Trials, trials_on
-from copulavb.inference.optimising import Fit
-from copulavb.inference.partitions import hard_labels
+from copulavb.inference.optimising import Fit, hard_labels
 from copulavb.inference.search import Settings
 from copulavb.inference.view import view_of
 from copulavb.margins.shifts import Adjustment
