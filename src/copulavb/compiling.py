@@ -17,10 +17,12 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Flags, compile_extra
+from numba.core.compiler import Compiler, Flags, compile_extra
 from numba.core.registry import cpu_target
+from numba.core.runtime.nrtdynmod import _define_nrt_decref, _define_nrt_incref
 from numba.core.serialize import dumps
 from numba.core.typing.templates import AbstractTemplate
 
@@ -67,7 +69,7 @@ class Kernel:
             return self(*arguments)
 
         whole.__qualname__, whole.__module__ = self.py_func.__qualname__, self.py_func.__module__
-        loop: Any = numba.njit(**_OPTIONS)(whole)
+        loop: Any = numba.njit(pipeline_class=_Compiler, **_OPTIONS)(whole)
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
             loop._cache = _Cache(self.py_func)
         return loop
@@ -114,6 +116,39 @@ class _Unbuilt(JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _Whole(JITCodeLibrary):
+    """Machine code that counts references without locks, which took 40% of a small pass.
+
+    Each call from Python wraps its arrays anew, so no other thread ever sees those counts.
+    """
+
+    def finalize(self) -> None:
+        module = self.create_ir_module("counting")
+        word = ir.IntType(8 * np.dtype(np.intp).itemsize)
+        for define, change in ((_define_nrt_incref, 1), (_define_nrt_decref, -1)):
+            count = ir.Function(module, ir.FunctionType(word, [word.as_pointer()]), f"by{change}")
+            count.linkage, builder = "internal", ir.IRBuilder(count.append_basic_block())
+            builder.store(
+                new := builder.add(builder.load(count.args[0]), word(change)), count.args[0]
+            )
+            builder.ret(new)
+            define(module, count)
+        self.add_ir_module(module)
+        super().finalize()
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for name in ("NRT_incref", "NRT_decref"):  # no other code in the process may find them
+            self._final_module.get_function(name).linkage = "internal"
+
+
+class _Compiler(Compiler):
+    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
+        library = _Whole(target.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *rest)
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
-from copulavb.components.lanes import LOG_2PI, buffer, log
+from copulavb.components.lanes import LOG_2PI, buffer, log, whole_vectors
 from copulavb.native import (
     LANES,
     fma,
@@ -148,21 +148,41 @@ def add_holes(
 
 
 @kernel
-def precisions_by_lane(means: Array, precision: Array) -> Array:
-    """With the components along each row: Lambda's cells, -Lambda m, and the log and the inverse
-    of Lambda's diagonal. If Lambda is diagonal, -Lambda m^2 stands in for -Lambda m.
+def precisions_by_lane(means: Array, precision: Array, columns: Array) -> Array:
+    """For the `columns` that have holes, with the components along each row: Lambda's cells,
+    -Lambda m, and the log and the inverse of Lambda's diagonal. If Lambda is diagonal, -Lambda m^2
+    stands in for -Lambda m.
     """
-    K, D, width = precision.shape
-    out = buffer(D * width + 3 * D, -(-K // LANES) * LANES)
-    for d in range(D):
-        own = d * width + min(d, width - 1)
-        out[own, K:] = 1.0
+    (K, D), (G, _, width) = means.shape, precision.shape
+    out = buffer(D * width + 3 * D, whole_vectors(K))
+    for d in columns:
+        own, cells = d * width + min(d, width - 1), out[d * width :]
         for k in range(K):
+            g, pull = k % G, 0.0
             for e in range(width):
-                out[d * width + e, k] = precision[k, d, e]
-                pull = means[k, e] if width > 1 else means[k, d] ** 2
-                out[D * width + d, k] -= precision[k, d, e] * pull
+                cells[e, k] = precision[g, d, e]
+                pull += precision[g, d, e] * (means[k, e] if width > 1 else means[k, d] ** 2)
+            out[D * width + d, k] = -pull
+        for k in range(K, out.shape[1]):
+            out[own, k] = 1.0
         for j in range(0, K, LANES):
             store(out, D * width + D + d, j, log(load(out, own, j)))
             store(out, D * width + 2 * D + d, j, over(1.0, load(out, own, j)))
     return out
+
+
+@kernel
+def add_hole_sums(
+    sums: Array, columns: Array, means: Array, precision: Array, first: Array, second: Array
+) -> None:
+    """From the `sums` of `add_holes` to the moments about each mean."""
+    (K, D), (G, _, width) = means.shape, precision.shape
+    for d in columns:
+        for k in range(K):
+            g, filled, mean = k % G, sums[D * width + d, k], means[k, d]
+            first[k, d] += filled if width > 1 else filled * mean
+            if width == 1:
+                second[g, d, 0] += sums[d, k] / precision[g, d, 0] - filled * mean**2
+            for e in range(D if width > 1 else 0):
+                half = sums[d * D + e, k] - filled * means[k, e]
+                second[g, max(d, e), min(d, e)] += half * (1 + (d == e))

@@ -15,7 +15,13 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
-from copulavb.components.holes import add_holes, condition, find_holes, precisions_by_lane
+from copulavb.components.holes import (
+    add_hole_sums,
+    add_holes,
+    condition,
+    find_holes,
+    precisions_by_lane,
+)
 from copulavb.components.lanes import (
     add_products,
     aligned,
@@ -25,6 +31,7 @@ from copulavb.components.lanes import (
     log,
     multiply,
     softmax,
+    transposed,
 )
 from copulavb.components.monomials import (
     coefficients_of,
@@ -36,6 +43,7 @@ from copulavb.components.monomials import (
 from copulavb.native import (
     LANES,
     fma,
+    if_less,
     larger,
     load,
     minus,
@@ -149,44 +157,40 @@ def student_logits(
 
 
 @kernel
-def background_logits(Z: Array, n: int, boxes: Array, R: Array, work: Array) -> None:
+def background_logits(Z: Array, n: int, boxes: Array, R: Array) -> None:
     """Set R's last row to the log density of an even mixture of boxes.
 
     Each is flat inside, and falls as distance^-2 outside.
     """
-    last = len(R) - 1
-    fall, level = work[0], work[1]
-    for j in range(len(boxes)):
-        for i in range(n):
-            fall[i], level[i] = 1.0, -math.log(len(boxes))
-        for d in range(len(Z)):
-            low, high = boxes[j, 0, d], boxes[j, 1, d]
-            tail = BOX_TAIL * (high - low)
-            log_width = math.log(high - low + 2 * tail)
-            for i in range(n):
-                z = Z[d, i]
-                beyond = z - high if z > high else (low - z if z < low else 0.0)
-                grown = fall[i] * (1 + beyond / tail)
-                fall[i] = grown if grown < 1e300 else 1e300
-                level[i] -= log_width if z == z else 0.0
+    last, (J, _, D), work = len(R) - 1, boxes.shape, np.zeros((2, len(Z)))
+    for j in range(J):
+        for d in range(D):
+            tail = BOX_TAIL * (boxes[j, 1, d] - boxes[j, 0, d])
+            work[0, d], work[1, d] = 1 / tail, math.sqrt(boxes[j, 1, d] - boxes[j, 0, d] + 2 * tail)
         for i in range(0, n, LANES):
-            own = fma(log(load(work, 0, i)), -2.0, load(work, 1, i))
+            own, root = repeated(0.0), repeated(1.0)  # of 1 / density
+            for d in range(D):
+                z = load(Z, d, i)
+                beyond = larger(larger(minus(z, boxes[j, 1, d]), minus(boxes[j, 0, d], z)), 0.0)
+                grown = times(root, times(fma(beyond, work[0, d], 1.0), work[1, d]))
+                root = if_less(z, np.inf, if_less(grown, 1e300, grown, 1e300), root)
+                if d % 16 == 15 or d == D - 1:  # before narrow boxes make the product vanish
+                    own, root = fma(log(root), -2.0, own), repeated(1.0)
             if j:
                 before = load(R, last, i)
                 top = larger(own, before)
                 own = plus(top, log(plus(exp(minus(own, top)), exp(minus(before, top)))))
             store(R, last, i, own)
+    for i in range(0, n, LANES):
+        store(R, last, i, minus(load(R, last, i), math.log(J)))
 
 
 @kernel
 def background_density(cells: Array, boxes: Array) -> Array:
     """(n,): the same for scaled rows, apart from a pass."""
-    n, D = cells.shape
-    Z, R = buffer(D, n + LANES), buffer(1, n + LANES)
-    for i in range(n):
-        for d in range(D):
-            Z[d, i] = cells[i, d]
-    background_logits(Z, n, boxes, R, buffer(2, n + LANES))
+    n = len(cells)
+    Z, R = transposed(cells), buffer(1, n + LANES)
+    background_logits(Z, n, boxes, R)
     return R[0, :n]
 
 
@@ -294,6 +298,9 @@ def sweep(
     # For missing cells; the large ones are made when first needed.
     holes, gaps, gapped = np.zeros(block * D + 1, np.int64), np.zeros((block + 1, 4), np.int64), 0
     room = max(TRIANGLE_CELLS // padded, (D + 1) * (D + 2) // 2) if width > 1 else 0
+    every = np.zeros(D, np.int64)
+    for d in range(D):
+        every[d] = d
     by_lane = triangles = hole_sums = lost = log_det = np.zeros((0, 0))
 
     evidence, start, n = 0.0, 0, 0
@@ -302,12 +309,12 @@ def sweep(
         n = min(block, len(X) - start)
         missing = load_cells(X, start, n, columns, centre, scale, Z, seen)
         if len(boxes):
-            background_logits(Z, n, boxes, R, work)
+            background_logits(Z, n, boxes, R)
             for i in range(n):
                 R[K, i] += constant[K] + (log_prior[start + i, K] if log_prior.shape[1] > K else 0)
         if missing:
             if not len(by_lane):
-                by_lane = precisions_by_lane(means, precision)
+                by_lane = precisions_by_lane(means, precision, every)
                 triangles = aligned(np.empty(room * by_lane.shape[1] + 8), room, by_lane.shape[1])
                 hole_sums = buffer(D * width + D, by_lane.shape[1])
                 lost, log_det = buffer(block, padded), buffer(block, padded)
@@ -416,15 +423,8 @@ def sweep(
         count[k] += sum_of(load(counts, k, 0))
     if expanded:
         recentre(raw, means, width, mass, first, second)
-    for k in range(K if len(hole_sums) else 0):
-        for d in range(D):
-            filled, mean = hole_sums[D * width + d, k], means[k, d]
-            first[k, d] += filled if width > 1 else filled * mean
-            if width == 1:
-                second[k, d, 0] += hole_sums[d, k] / precision[k, d, 0] - filled * mean**2
-            for e in range(d + 1 if width > 1 else 0):
-                second[k, d, e] += hole_sums[d * D + e, k] + hole_sums[e * D + d, k]
-                second[k, d, e] -= filled * means[k, e] + hole_sums[D * D + e, k] * mean
+    if len(hole_sums):
+        add_hole_sums(hole_sums, every, means, precision, first, second)
     for k in range(K):
         for d in range(Dv):
             second[k, d, min(d, width - 1)] += widths[d, k]

@@ -44,17 +44,18 @@ class Summary:
     def moments(self) -> tuple[Array, Array, Array, Array]:
         return self.count, self.mass, self.mean, self.scatter
 
-    def like(self, arrays: Iterable[Array]) -> "Summary":
+    def like(self, arrays: Iterable[Array], outliers: float | None = None) -> "Summary":
         """With other `arrays`. Like every edit, it is a start with no bound of its own."""
         count, mass, mean, scatter, tallies, *others = arrays
-        return Summary(count, mass, mean, scatter, tallies, tuple(others), self.outliers)
+        outliers = self.outliers if outliers is None else outliers
+        return Summary(count, mass, mean, scatter, tallies, tuple(others), outliers)
 
     def plus_local(self, nats: float) -> "Summary":
         return replace(self, local=self.local + float(nats))
 
     def take(self, components: Sequence[int] | Array) -> "Summary":
         k = np.asarray(components, dtype=int)
-        return self.like(array[k] for array in self.arrays)
+        return self.like([array.take(k, 0) for array in self.arrays])
 
     def times(self, factor: float) -> "Summary":
         """Of so many copies of each row."""

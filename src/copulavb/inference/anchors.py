@@ -6,7 +6,7 @@ estimates come from short optimisations on the rows concerned and serve only to 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -16,7 +16,7 @@ from copulavb.components.posterior import Posterior
 from copulavb.components.summary import Summary, side_by_side, summary_of_labels
 from copulavb.data.rows import Rows
 from copulavb.inference.kmeans import lloyd
-from copulavb.inference.optimising import ONE_PASS, Fit, Stopping, hard_labels, optimise
+from copulavb.inference.optimising import ROUGH_PASS, Fit, Stopping, hard_labels, optimise
 from copulavb.inference.starts import draw, principal_scores
 from copulavb.inference.view import View
 
@@ -32,14 +32,20 @@ class Move:
     old: frozenset[int]
     new: tuple[Summary, ...]
     gain: float
+    rows: float  # in the new ones
 
     def __add__(self, other: "Move") -> "Move":
-        return Move(self.old | other.old, self.new + other.new, self.gain + other.gain)
+        return Move(
+            self.old | other.old,
+            self.new + other.new,
+            self.gain + other.gain,
+            self.rows + other.rows,
+        )
 
     @property
     def hopeful(self) -> bool:
         """Whether the other components, by settling around the move, could make up its loss."""
-        return bool(self.gain > -15 - 0.25 * sum(part.count.sum() for part in self.new))
+        return self.gain > -15 - 0.25 * self.rows
 
     def applied(self, summary: Summary) -> Summary:
         kept = summary.take([k for k in range(len(summary.count)) if k not in self.old])
@@ -62,7 +68,9 @@ class Moves:
         self.view, self.q, self.rng, self.estimates = view, q, rng, estimates
         labels, self.outlying = hard_labels(view.sample, q)
         self.members = [np.flatnonzero(labels == k) for k in range(q.K)]
-        self._bounds: dict[int, float] = {}
+        self._outliers = np.bincount(labels, view.sample.weights * self.outlying, q.K).tolist()
+        self._keys = [hash(index.tobytes()) for index in self.members]
+        self._own: dict[int, tuple[Rows, float]] = {}
 
     def merges(self) -> list[Move]:
         """Of each component with its nearest, the best first."""
@@ -105,28 +113,27 @@ class Moves:
         self, run: Callable[..., tuple[Summary, float]], old: tuple[int, ...], *draw: int
     ) -> Move:
         family = self.q.family
-        rows = frozenset(hash(self.members[k].tobytes()) for k in old)
+        rows = frozenset(self._keys[k] for k in old)
         key = (rows, len(old), family.covariance_type, family.df, family.has_background, *draw)
         if key not in self.estimates:
             self.estimates[key] = run(*old, *draw)
         summary, gain = self.estimates[key]
-        return Move(frozenset(old), (summary,), gain)
+        return Move(frozenset(old), (summary,), gain, sum(summary.count.tolist()))
 
     def _pass(self, rows: Rows, start: Summary) -> Fit:
-        return optimise(rows, Fit(self.q.updated(start)), ONE_PASS)
+        return optimise(rows, Fit(self.q.updated(start)), ROUGH_PASS)
 
-    def _unsplit(self, k: int) -> float:
-        if k not in self._bounds:
+    def _unsplit(self, k: int) -> tuple[Rows, float]:
+        """Component k's rows, and its bound on them."""
+        if k not in self._own:
             rows = self.view.sample.take(self.members[k])
-            self._bounds[k] = self._pass(rows, self._with_outliers([k])).objective
-        return self._bounds[k]
+            self._own[k] = rows, self._pass(rows, self._with_outliers([k])).objective
+        return self._own[k]
 
     def _with_outliers(self, components: list[int]) -> Summary:
         """Some components, with only the outliers that are nearest to them."""
-        s = self.q.summary.take(components)
-        index = np.concatenate([self.members[k] for k in components])
-        outliers = float(self.view.sample.weights[index] @ self.outlying[index])
-        return replace(s, outliers=outliers)
+        own = (array.take(components, 0) for array in self.q.summary.arrays)
+        return self.q.summary.like(own, sum(self._outliers[k] for k in components))
 
     def _whitened(self, k: int, Z: Array) -> Array:
         """Points with their cells in component k's own units."""
@@ -145,9 +152,10 @@ class Moves:
         start = self.q.updated(
             summary_of_labels(self.view.filled.take(index, weights), labels, 2, self.q.family)
         )
-        pair = optimise(self.view.sample.take(index), Fit(start), _LOCAL)
+        rows, unsplit = self._unsplit(k)
+        pair = optimise(rows, Fit(start), _LOCAL)
         summary = pair.q.summary
-        return summary, pair.objective - self._unsplit(k) if summary.count.min() > 0.5 else -np.inf
+        return summary, pair.objective - unsplit if summary.count.min() > 0.5 else -np.inf
 
     def _halves(self, k: int, Z: Array, weights: Array, outlying: Array, kind: int) -> Array:
         """Labels for component k's rows: 1 to go with an anchor, 0 to stay, -1 for outliers."""
@@ -221,7 +229,7 @@ def _by_gain(moves: list[Move]) -> list[Move]:
 
 def _relocation(split: Move, merge: Move) -> Move:
     """A split paid for by a merge. If they share a component, its halves take the other's rows."""
-    return split + (Move(merge.old, (), merge.gain) if split.old & merge.old else merge)
+    return split + (Move(merge.old, (), merge.gain, 0.0) if split.old & merge.old else merge)
 
 
 def _together(ranked: list[Move]) -> list[Move]:

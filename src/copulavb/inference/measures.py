@@ -10,7 +10,7 @@ from scipy.special import entr
 from copulavb.arrays import Array
 from copulavb.components.posterior import first_posterior
 from copulavb.inference.candidates import Candidate
-from copulavb.inference.optimising import ONE_PASS, Fit, optimise
+from copulavb.inference.optimising import ROUGH_PASS, Fit, optimise
 from copulavb.inference.partitions import agreements, key_of
 from copulavb.inference.ruler import Ruler
 from copulavb.inference.spaces import Space, main_of
@@ -79,5 +79,5 @@ def _refitted(space: Space, candidate: Candidate) -> float:
     family = view.family("full" if view.margins.D <= MOST_FULL else "diag", guarded=True)
     family = replace(family, boxes=view.boxes) if candidate.outlying.any() else family
     q = first_posterior(family, view.summary(candidate.inliers, candidate.K, family))
-    objective = optimise(view.sample, Fit(q), ONE_PASS).objective
+    objective = optimise(view.sample, Fit(q), ROUGH_PASS).objective
     return objective + view.sample_log_jacobian - view.margins.cost

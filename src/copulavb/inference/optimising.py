@@ -9,8 +9,6 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.compiling import Twin, interpreted, kernel
-from copulavb.components.expanded import Expanded
-from copulavb.components.gaussian import indefinite
 from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior
 from copulavb.components.summary import Summary
@@ -36,7 +34,7 @@ class Stopping:
     scatters: bool = True  # whether tied components' own are wanted, or only their sum
 
 
-ONE_PASS = Stopping(1, 0.0)
+ONE_PASS, ROUGH_PASS = Stopping(1, 0.0), Stopping(1, 1.0)
 
 
 class Fit(NamedTuple):
@@ -63,12 +61,13 @@ def optimise(
     rows: Rows, fit: Fit, stopping: Stopping, on_pass: Callable[[int], None] | None = None
 ) -> Fit:
     """Optimise from `fit`, whose trace, if it has one, is of passes on these same rows."""
-    q, updates = fit.q, float(stopping.updates)
-    if fit.label_prior is SHARES and updates == np.inf and small.suits(rows, q):
-        return _optimise_small(rows, fit, stopping)
-    passes, trace = Passes(rows, fit, updates, on_pass), list(fit.trace)
-    limits = _limits(stopping, q, stopping.max_iter)
-    del fit, q  # with neighbours, each label prior is large
+    if fit.label_prior is SHARES and stopping.updates == np.inf:
+        fit, finished = _optimise_small(rows, fit, stopping)
+        if finished:
+            return fit
+    passes, trace = Passes(rows, fit, stopping.updates, on_pass), list(fit.trace)
+    limits = _limits(stopping, fit.q, stopping.max_iter)
+    del fit  # with neighbours, each label prior is large
     _, converged, abandoned = interpreted(ascend)(passes, None, trace, limits)
     return Fit(passes.q, passes.prior, tuple(trace), converged, abandoned)
 
@@ -179,56 +178,54 @@ def ascend(passes: Any, state: Any, trace: list[float], limits: tuple) -> tuple[
     return state, False, False
 
 
-def _optimise_small(rows: Rows, fit: Fit, stopping: Stopping) -> Fit:
-    """Tied components' scatters are pooled, but for one last pass if the fit may be of use."""
+def _optimise_small(rows: Rows, fit: Fit, stopping: Stopping) -> tuple[Fit, bool]:
+    """As far as the compiled steps can take it, and whether that is the end.
+
+    Tied components' scatters are pooled, but for one last pass if the fit may be of use.
+    """
     q, left = fit.q, stopping.max_iter - len(fit.trace)
-    pooled = small.can_pool(q) and (
-        q.K == 1 or not stopping.scatters or (stopping.nats > 0 and left > 3)
-    )
-    apart = pooled and stopping.scatters and q.K > 1
-    limits = _limits(stopping, q, stopping.max_iter - apart)
-    given, _ = small.given(rows, q, pooled)
-    point, trace, converged, abandoned = _ascend_small(
-        *given, np.array(fit.trace), limits, apart, _NO_LABELS
-    )
+    apart = stopping.scatters and q.K > 1
+    pooled = small.can_pool(q) and (not apart or (stopping.nats > 0 and left > 3))
+    if not (begun := small.begun(rows, q, pooled, stopping.nats)):
+        return fit, False
+    limits = _limits(stopping, q, stopping.max_iter - (pooled and apart))
+    point, objectives, *ending = _ascend_small(*begun, np.array(fit.trace), limits, _NO_LABELS)
+    trace = objectives.tolist()
     if math.isnan(trace[-1]):
-        raise indefinite()
-    return Fit(small.posterior_at(q, *point), SHARES, tuple(trace.tolist()), converged, abandoned)
+        stuck = len(trace) == len(fit.trace) + 1
+        return fit if stuck else Fit(
+            small.posterior_at(q, *point), SHARES, tuple(trace[:-1])
+        ), False
+    fit = Fit(small.posterior_at(q, *point), SHARES, tuple(trace), *ending)
+    if pooled and apart and not fit.abandoned and fit.objective > stopping.to_beat:
+        last = optimise(rows, Fit(fit.q), Stopping(1, stopping.nats))
+        fit = fit._replace(q=last.q, trace=fit.trace + last.trace)
+    return fit, True
 
 
 def hard_labels(rows: Rows, q: Posterior) -> tuple[Array, Array]:
     """Each row's most probable component, and whether the background is more probable still."""
-    if not small.suits(rows, q):
-        values = all_logits(rows, q.terms)
-        labels = values[:, :-1].argmax(1)
-        return labels, values[:, -1] > values[np.arange(len(labels)), labels]
-    (given, order), found = small.given(rows, q, small.can_pool(q)), np.empty((2, len(rows)), int)
-    _ascend_small(*given, np.empty(0), _limits(ONE_PASS, q, 0), False, found)
-    if order is not None:
-        found[:, order] = found.copy()
-    return found[0], found[1] > 0
+    if begun := small.begun(rows, q, small.can_pool(q), np.inf):
+        found = np.full((2, len(rows)), -1)
+        _ascend_small(*begun, np.empty(0), _limits(ONE_PASS, q, 0), found)
+        if found[0, 0] >= 0:
+            return found[0], found[1] > 0
+    values = all_logits(rows, q.terms)
+    labels = values[:, :-1].argmax(1)
+    return labels, values[:, -1] > values[np.arange(len(labels)), labels]
 
 
 @kernel
 def _ascend_small(
-    rows: Expanded,
-    mixture: small.Mixture,
-    start: tuple,
-    before: Array,
-    limits: tuple,
-    apart: bool,
-    labels: Array,
+    passes: small.Passes, start: tuple, before: Array, limits: tuple, labels: Array
 ) -> tuple:
     """Or else it finds the `labels`, since a kernel for that alone would compile the pass again."""
-    (passes, q), trace = small.begin(rows, mixture, start), [objective for objective in before]  # noqa: C416
+    q, trace = small.first_point(passes[2], start), [objective for objective in before]  # noqa: C416
     converged = abandoned = False
     if len(labels):
-        small.label(passes, q, labels)
+        small.after_pass(passes, q, labels)
     else:
         (_, _, q), converged, abandoned = ascend(passes, (q.x, q.x, q), trace, limits)
-    if apart and not abandoned and trace[-1] > limits[4]:
-        q = small.after_pass(passes, q, mixture.sizes[0])
-        trace.append(q.objective)
     objectives = np.zeros(len(trace))
     for i in range(len(trace)):
         objectives[i] = trace[i]

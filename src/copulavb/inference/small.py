@@ -12,10 +12,11 @@ from copulavb.arrays import Array
 from copulavb.compiling import kernel
 from copulavb.components import categorical, conjugate, dirichlet
 from copulavb.components.decomposition import constrained
-from copulavb.components.expanded import Expanded, expanded, for_each, stray_densities, sweep_small
-from copulavb.components.gaussian import Gaussian, NormalWishart
+from copulavb.components.expanded import Expanded, expanded, stray_densities, sweep_expanded
+from copulavb.components.gaussian import EXPANDED_TIGHTNESS, Gaussian, NormalWishart
 from copulavb.components.kernels import centre_moments
 from copulavb.components.lanes import buffer, multiply, whole_vectors
+from copulavb.components.monomials import loses_digits
 from copulavb.components.posterior import Likelihoods, Posterior
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Rows
@@ -28,7 +29,8 @@ class Mixture(NamedTuple):
     sizes: tuple[int, int, int, int]  # K, D, d, and the scatters: K, or 1 if they are pooled
     floor: Array
     tails: float
-    boxes: Array
+    background: bool
+    tightest: float  # the limit for monomials
     levels: tuple[Array, Array, float]
     conjugacy: Any  # a0, and the pooled shape (G, H)
     constraints: Any  # of maximum likelihood
@@ -50,7 +52,8 @@ class Point(NamedTuple):
 Passes = tuple[Expanded, Array, Mixture]  # with the background's densities
 State = tuple[Array, Array, Point]  # with the two summaries before
 
-LONGEST_NS = 4e6  # of a pass, past which threads gain more than Python costs
+TIGHTEST = 1e10
+LONGEST_NS = 2e6  # of a pass, past which threads gain more than Python costs
 _NONE = np.empty(0)
 
 
@@ -59,26 +62,19 @@ def can_pool(q: Posterior) -> bool:
     return q.a0 is not None and q.D > 1 and (kind == "tied" or (kind == "full" and q.K == 1))
 
 
-def suits(rows: Rows, q: Posterior) -> bool:
-    family = q.family
-    if type(rows) is not Rows or rows.sides or family.others or not len(rows):
-        return False
-    if q.a0 is None and (family.df < np.inf or family.has_background):
-        return False
-    cells = q.D * family.covariance.blocks[1]
-    each = (
-        q.K * (3 + (q.D if can_pool(q) else cells) // 18) + cells // 18 + len(family.levels.shares)
-    )
-    return rows.few(each, LONGEST_NS)
-
-
-def given(
-    rows: Rows, q: Posterior, pooled: bool
-) -> tuple[tuple[Expanded, Mixture, tuple], Array | None]:
-    """The arguments of `begin`, and the order of their rows if that has changed."""
+def begun(rows: Rows, q: Posterior, pooled: bool, nats: float) -> tuple[Passes, tuple] | None:
+    """The arguments of `first_point`, unless the table is large or the model is not compiled."""
     family, s, priors = q.family, q.summary, q.priors
+    if type(rows) is not Rows or rows.sides or family.others or not (n := len(rows)):
+        return None
+    if q.a0 is None and (family.df < np.inf or family.has_background):
+        return None
     covariance, levels, (K, D) = family.covariance, family.levels, s.mean.shape
-    scatter, d = s.scatter.sum(0) if pooled else s.scatter, covariance.blocks[1]
+    d, L = covariance.blocks[1], len(levels.shares)
+    cost = K * (2 + (D if pooled else D * d // 2) // 30) + D * d // 30 + L
+    if not (rows.few(cost, LONGEST_NS) and (own := expanded(rows, 0 if pooled else d, L))):
+        return None
+    scatter = s.scatter.sum(0) if pooled else s.scatter
     x = np.concatenate((s.count, s.mass, s.mean, scatter, s.tallies), axis=None)
     prior, alpha = _NONE, levels.usual_alpha
     if q.a0 is None:
@@ -90,11 +86,20 @@ def given(
         if q.a0 is None
         else ((q.a0, *covariance.pooled_shape(K)), None)
     )
+    # A rough optimisation can spare more digits: a row's error stays under a hundredth of its part.
+    tightest = float(max(min(1e14 * nats / n, TIGHTEST), EXPANDED_TIGHTNESS))
     sizes = K, D, d, 1 if pooled else K
-    mixture = Mixture(sizes, family.floor, float(family.df), family.boxes, levels.arrays, *kinds)
+    mixture = Mixture(
+        sizes,
+        family.floor,
+        float(family.df),
+        family.has_background,
+        tightest,
+        levels.arrays,
+        *kinds,
+    )
     start = x, (float(s.outliers), float(s.local), float(s.evidence)), prior, alpha, priors is None
-    own, order = expanded(rows, 0 if pooled else d, len(levels.shares))
-    return (own, mixture, start), order
+    return (own, stray_densities(rows, family.boxes), mixture), start
 
 
 def posterior_at(like: Posterior, x: Array, totals: tuple, prior: Array, alpha: Array) -> Posterior:
@@ -142,7 +147,7 @@ def _point(
         for level in range(len(overall)):
             table[k, level] = levels[k, level]
     constant[K] = shares[1]
-    for level in range(len(overall) if len(mixture.boxes) else 0):
+    for level in range(len(overall) if mixture.background else 0):
         table[K, level] = math.log(overall[level])
     return Point(x, totals, prior, alpha, fitted, constant, table, objective)
 
@@ -155,7 +160,7 @@ def _bayesian(
     (moments, tallies), (overall, category, even) = _moments(x, mixture.sizes), mixture.levels
     bound, weights = dirichlet.symmetric(mixture.conjugacy[0], moments[0])
     shares, levels = np.zeros(2), tallies
-    if len(mixture.boxes):
+    if mixture.background:
         shares[1] = totals[0]
         for count in moments[0]:
             shares[0] += count
@@ -221,39 +226,40 @@ def learned(mixture: Mixture, conjugacy: Any, q: Point) -> Point:
 
 
 @kernel
-def _precisions(W: Array) -> Array:
-    """W'W, for (G, D, d)."""
-    (G, D, d), out = W.shape, np.zeros(W.shape)
-    room = buffer(3 * d, whole_vectors(d))
+def _precisions(W: Array, count: int) -> Array:
+    """W'W, for (G, D, d), repeated up to a `count`."""
+    G, D, d = W.shape
+    out, room = np.zeros((count, D, d)), buffer(3 * d, whole_vectors(d))
     left, right, product = room[:d], room[d : 2 * d], room[2 * d :]
-    for g in range(G):
+    for k in range(count):
         for a in range(D if d == 1 else 0):
-            out[g, a, 0] = W[g, a, 0] ** 2
-        for a in range(d if d > 1 else 0):
-            for b in range(a + 1):
-                left[b, a] = right[a, b] = W[g, a, b]
-        multiply(left, right, product, d, d, False, False)
+            out[k, a, 0] = W[k % G, a, 0] ** 2
+        if d > 1 and k < G:
+            for a in range(d):
+                for b in range(a + 1):
+                    left[b, a] = right[a, b] = W[k, a, b]
+            multiply(left, right, product, d, d, False, False)
         for a in range(d if d > 1 else 0):
             for b in range(d):
-                out[g, a, b] = product[a, b]
+                out[k, a, b] = product[a, b]
     return out
 
 
 @kernel
-def summarised(passes: Passes, q: Point, scatters: int, logits: Array) -> tuple[Array, tuple]:
-    """One pass, which gives so many `scatters`, or else the `logits` if there is room for them."""
+def after_pass(passes: Passes, q: Point, labels: Array) -> Point:
+    """Or q, if it is to find the `labels` instead. The objective is NaN if no pass can be made."""
     (rows, strays, mixture), (means, W, _, spread, _) = passes, q.fitted
-    (K, D, d, _), L = mixture.sizes, q.log_levels.shape[1]
+    (K, D, d, G), L = mixture.sizes, q.log_levels.shape[1]
     whitener = W.reshape(len(W), D, d)
-    precision = _precisions(whitener)
-    if len(W) < scatters:
-        whitener, precision = for_each(whitener, K), for_each(precision, K)
+    precision = _precisions(whitener, G)
+    if math.isnan(q.objective) or loses_digits(means, precision, mixture.tightest):
+        return Point(q.x, q.totals, q.prior, q.alpha, q.fitted, q.constant, q.log_levels, math.nan)
     terms = q.constant, means, whitener, precision, spread, q.log_levels
-    evidence, sums = sweep_small(rows, strays, mixture.boxes, mixture.tails, terms, logits)
-    count, mass, first, second, by_level = sums
-    x = np.zeros(K * (2 + D + L) + scatters * D * d)
-    (_, _, mean, scatter), tallies = _moments(x, (K, D, d, scatters))
-    local = evidence
+    evidence, sums = sweep_expanded(rows, strays, mixture.tails, terms, labels)
+    if len(labels):
+        return q
+    (count, mass, first, second, by_level), x, local = sums, np.zeros(len(q.x)), evidence
+    (_, _, mean, scatter), tallies = _moments(x, mixture.sizes)
     for k in range(K):
         x[k], x[K + k] = count[k], mass[k]
         for j in range(D):
@@ -271,44 +277,23 @@ def summarised(passes: Passes, q: Point, scatters: int, logits: Array) -> tuple[
         precision,
         mixture.floor,
         mean,
-        scatter.reshape(scatters, D, d),
+        scatter.reshape(G, D, d),
     )
-    return x, (count[K], local, evidence)
+    totals = count[K], local, evidence
+    return updated(mixture, mixture.conjugacy, mixture.constraints, x, totals, q.prior, q.alpha)
 
 
 @kernel
-def after_pass(passes: Passes, q: Point, scatters: int) -> Point:
-    (K, D, d, _), floor, tails, boxes, levels, conjugacy, constraints = passes[2]
-    mixture = Mixture((K, D, d, scatters), floor, tails, boxes, levels, conjugacy, constraints)
-    x, totals = summarised(passes, q, scatters, q.log_levels[:0])
-    return updated(mixture, conjugacy, constraints, x, totals, q.prior, q.alpha)
-
-
-@kernel
-def begin(rows: Expanded, mixture: Mixture, start: tuple) -> tuple[Passes, Point]:
+def first_point(mixture: Mixture, start: tuple) -> Point:
     x, totals, prior, alpha, first = start
     q = updated(mixture, mixture.conjugacy, mixture.constraints, x, totals, prior, alpha)
-    if first:
-        q = learned(mixture, mixture.conjugacy, q)
-    return (rows, stray_densities(rows, mixture.boxes), mixture), q
-
-
-@kernel
-def label(passes: Passes, q: Point, out: Array) -> None:
-    """Each row's most probable component, and whether the background is more probable still."""
-    K, logits = passes[2].sizes[0], np.zeros((out.shape[1], len(q.constant)))
-    summarised(passes, q, passes[2].sizes[3], logits)
-    for i in range(len(logits)):
-        best, top = 0, logits[i, 0]
-        for k in range(1, K):
-            best, top = (k if logits[i, k] > top else best), max(top, logits[i, k])
-        out[0, i], out[1, i] = best, logits[i, K] > top
+    return learned(mixture, mixture.conjugacy, q) if first else q
 
 
 @kernel
 def step(passes: Passes, state: State, _number: int) -> tuple[State, float, float]:
-    q = after_pass(passes, state[2], passes[2].sizes[3])
-    return (state[1], state[2].x, q), q.objective, math.nan
+    q = after_pass(passes, state[2], passes[0].holes[:0])
+    return (state[1], state[2].x, state[2] if math.isnan(q.objective) else q), q.objective, math.nan
 
 
 @kernel
@@ -316,8 +301,7 @@ def leap(passes: Passes, state: State, longest: float, least: float) -> tuple[St
     mixture, (x0, x1, q) = passes[2], state
     x, length = squarem(x0, x1, q.x, mixture.sizes, longest)
     new = updated(mixture, mixture.conjugacy, mixture.constraints, x, q.totals, q.prior, q.alpha)
-    if not math.isnan(new.objective):
-        new = after_pass(passes, new, mixture.sizes[3])
+    new = after_pass(passes, new, passes[0].holes[:0])
     objective = -np.inf if math.isnan(new.objective) else new.objective
     return (x0, x1, new if objective >= least else q), objective, length
 
