@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.data.compact import is_compact
 from copulavb.data.scaling import Scaling, unscaled
 from copulavb.data.threads import thread_map
 
@@ -46,11 +47,11 @@ class Batch(NamedTuple):
 
     @property
     def span(self) -> slice:
-        return slice(self.start, self.start + len(self.X))
+        return slice(self.start, self.start + self.X.shape[0])
 
     @property
     def row_weights(self) -> Array:
-        return np.ones(len(self.X)) if self.weights is None else self.weights
+        return np.ones(self.X.shape[0]) if self.weights is None else self.weights
 
     @property
     def cells(self) -> Array:
@@ -141,7 +142,7 @@ class Rows:
     def _batch(self, start: int, size: int) -> Batch:
         span = slice(start, start + size)
         weights = None if self.weights is None else frozen(self.weights[span])
-        X = frozen(self.X[span])
+        X = X if is_compact(X := self.X[span]) else frozen(X)
         X = X if self.encode is None else frozen(self.encode(X))
         return Batch(X, self.scaling, weights, self.start + start, sides_at(self.sides, span))
 

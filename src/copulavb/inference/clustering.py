@@ -101,9 +101,9 @@ def choices_of(
     table: Table, declared: Mapping[int, str], settings: Settings, by_score: bool = True
 ) -> Choices:
     large = table.informative() if by_score or not settings.K else table
-    if settings.K and len(table.X) <= settings.K:  # each row can be a cluster
+    if settings.K and len(table.weights) <= settings.K:  # each row can be a cluster
         declared = dict.fromkeys(table.varying.tolist(), "linear") | dict(declared)
-    return Choices(large.bare, declared, rounded=len(table.X) > (settings.K or 0))
+    return Choices(large.bare, declared, rounded=len(table.weights) > (settings.K or 0))
 
 
 def proposer_of(choices: Choices, settings: Settings, rng: np.random.Generator) -> Proposer:

@@ -32,7 +32,7 @@ class Proposer:
         self, choices: Choices, sample: Table, settings: Settings, rng: np.random.Generator
     ) -> None:
         self.choices, self.sample, self.settings, self.rng = choices, sample, settings, rng
-        self.margin_options, rows = MarginOptions(choices, sample, settings), len(sample.X)
+        self.margin_options, rows = MarginOptions(choices, sample, settings), len(sample.weights)
         view = view_of(sample, self.margin_options.untransformed())
         self.optima = Search(view, settings, rng).run()
         first = of_fit(
@@ -103,7 +103,7 @@ class Proposer:
 
     def _ladder(self, found: int) -> list[int]:
         """The K at which partitions are made, given the most that a search `found`."""
-        K, rows = self.settings.K, len(self.sample.X)
+        K, rows = self.settings.K, len(self.sample.weights)
         top = K or min(max(8, 1.5 * found), self.settings.max_K, self.sample.weights.sum() / 4)
         return [k for k in ([K] if K else LADDER) if 1 < k <= min(top, rows)]
 
@@ -122,7 +122,7 @@ class Proposer:
     ) -> Iterator[Candidate]:
         """Clusters of several components. With K given, they come from a fit with 3 K."""
         if K := self.settings.K:
-            if not (fits and space.view.margins.D and 3 < 3 * K < len(self.sample.X)):
+            if not (fits and space.view.margins.D and 3 < 3 * K < len(self.sample.weights)):
                 return
             (labels,) = space.partitions("kmeans", [3 * K], 1, self.rng)
             fits = [self._optimised(space, _floored(space.view, fits[0].inliers), labels, "parts")]
