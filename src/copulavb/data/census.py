@@ -7,6 +7,8 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
+from copulavb.data.compact import extremes, is_compact
+from copulavb.data.frames import compactly
 from copulavb.data.rows import Batch, Rows, frozen
 
 
@@ -42,7 +44,7 @@ def column_name(column: int | np.integer, names: Sequence[str] | None) -> str:
 
 
 def refuse_infinite(batch: Batch, names: Sequence[str] | None) -> None:
-    infinite = np.isinf(batch.X)
+    infinite = np.isinf(0 if is_compact(batch.X) else batch.X)
     if infinite.any():
         row, column = np.argwhere(infinite)[0]
         raise ValueError(
@@ -62,13 +64,19 @@ def take_census(rows: Rows, names: Sequence[str] | None) -> Census:
                 f"sample_weight is {weights[row]} at row {batch.start + row}. Weights "
                 "must be finite and not negative."
             )
-        observed, low, high = np.zeros(D), np.full(D, np.inf), np.full(D, -np.inf)
-        missing = _tally(batch.X, weights, observed, low, high)
+        if is_compact(batch.X):
+            missing, observed = 0, np.full(D, weights.sum())
+            low, high = extremes(batch.X, weights > 0)
+        else:
+            observed, low, high = np.zeros(D), np.full(D, np.inf), np.full(D, -np.inf)
+            missing = _tally(batch.X, weights, observed, low, high)
         if -np.inf in low or np.inf in high:
             refuse_infinite(batch, names)
         rows, squares = int(np.count_nonzero(weights)), float(weights @ weights)
         return Census(rows, weights.sum(), squares, missing, observed, low, high)
 
+    # Looking at a dense cell is quicker than leaving it out.
+    rows = rows if getattr(rows.X, "stored", None) is None else compactly(rows)
     return rows.reduce(visit, _combine, 3 * rows.X.shape[1])
 
 

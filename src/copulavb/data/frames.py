@@ -4,6 +4,7 @@ Text becomes the number of its level. A missing cell, or a level that is not kno
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +13,8 @@ import pandas as pd
 from scipy import sparse
 
 from copulavb.arrays import Array
+from copulavb.data.compact import FEWEST_COLUMNS, compact_rows
+from copulavb.data.rows import Rows
 
 # The levels of each column of categories, by its position. One without levels is left out.
 # A last level of `...` stands for all that are not listed.
@@ -23,6 +26,7 @@ class Blocks(NamedTuple):
 
     shape: tuple[int, int]
     rows: Callable[[Any], Array]
+    stored: sparse.csr_array | None = None  # the same, if it is kept without its zeros
 
     def __getitem__(self, index: Any) -> Array:  # type: ignore[override]
         return self.rows(index)
@@ -36,7 +40,7 @@ def as_blocks(X: Any, vocabulary: Vocabulary) -> Any:
             X.check_format()  # SciPy trusts the indices, and a damaged file's would crash it
         except ValueError as error:
             raise ValueError(f"The sparse matrix is damaged: {error}.") from None
-        return Blocks(X.shape, lambda index: X[index].toarray())
+        return Blocks(X.shape, lambda index: X[index].toarray(), X)
     if isinstance(X, np.ma.MaskedArray):
         return Blocks(X.shape, lambda index: X[index].astype(float).filled(np.nan))
     if not isinstance(X, pd.DataFrame) and not vocabulary:
@@ -50,6 +54,15 @@ def as_blocks(X: Any, vocabulary: Vocabulary) -> Any:
     for d in vocabulary:  # a byte or two for each cell saves hashing the text in every pass
         X.isetitem(d, X.iloc[:, d].astype("category") if vocabulary[d] else np.float32(np.nan))
     return Blocks(X.shape, partial(_numbered_rows, X, vocabulary))
+
+
+def compactly(rows: Rows) -> Rows:
+    """For a visit that can read compact rows: with each batch as such, if it can be."""
+    if type(rows) is not Rows or rows.X.shape[1] <= FEWEST_COLUMNS:  # Dask's blocks stay dense
+        return rows
+    stored = getattr(rows.X, "stored", None)
+    X = rows.X if stored is None else stored
+    return replace(rows, X=Blocks(X.shape, partial(compact_rows, X)))
 
 
 def _numbered_rows(frame: pd.DataFrame, vocabulary: Vocabulary, index: Any) -> Array:

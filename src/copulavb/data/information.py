@@ -10,6 +10,7 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.data.census import Census
+from copulavb.data.compact import Matrix, dense
 from copulavb.data.sample import effective
 
 SURPLUS = 10  # times as many ties as near ties suggest: dependence between columns gives a few
@@ -25,7 +26,7 @@ def heavily_duplicated(weights: Array, D: int) -> Array:
     return weights > 10 * np.sort(weights)[-MOST_DUPLICATED - 1]
 
 
-def informative_weights(X: Array, weights: Array, census: Census | None) -> Array:
+def informative_weights(X: Matrix, weights: Array, census: Census | None) -> Array:
     """For distinct rows. The `census` is given if they are the whole table."""
     listed = weights.sum() if census is None else census.rows
     counts = None if census is None else as_counts(weights)
@@ -36,11 +37,13 @@ def informative_weights(X: Array, weights: Array, census: Census | None) -> Arra
     )
 
 
-def _counted(X: Array, weights: Array) -> Array:
+def _counted(X: Matrix, weights: Array) -> Array:
     if weights.max() <= 1 or tie_by_chance(X, weights):
         return weights
     # Many copies of one row must not drown the other rows.
-    return effective(np.minimum(weights, np.quantile(weights, 0.9) * max(len(X) ** 0.5 / 2, 10)))
+    return effective(
+        np.minimum(weights, np.quantile(weights, 0.9) * max(len(weights) ** 0.5 / 2, 10))
+    )
 
 
 def as_counts(weights: Array) -> Array | None:
@@ -53,9 +56,9 @@ def as_counts(weights: Array) -> Array | None:
     return (weights / weights.min() * (fitting[0] + 1)).round() if len(fitting) else None
 
 
-def tie_by_chance(X: Array, counts: Array) -> bool:
+def tie_by_chance(X: Matrix, counts: Array) -> bool:
     """Whether equal rows are about as common as rows that differ in a column or two suggest."""
-    codes = np.array([np.unique(x, return_inverse=True)[1] for x in X.T[:200]], np.uint64)
+    codes = np.array([np.unique(x, return_inverse=True)[1] for x in dense(X[:, :200]).T], np.uint64)
     keys = codes * np.random.default_rng(0).integers(2**63, size=(len(codes), 1), dtype=np.uint64)
     whole, squares = keys.sum(0), counts @ counts
     surplus = (squares - 1.25 * counts.sum()) / SURPLUS

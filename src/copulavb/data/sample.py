@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy.cluster.vq import vq
 
 from copulavb.arrays import Array
 from copulavb.data.census import Census
+from copulavb.data.compact import Matrix, is_compact, stacked
 from copulavb.data.rows import Batch, Rows
 
 _GOLDEN = (np.sqrt(5) - 1) / 2
@@ -19,6 +21,8 @@ def distinct(batch: Batch) -> Batch:
     Rows that differ in a side array stay apart.
     """
     X, weights = batch.X, batch.row_weights
+    if is_compact(X):
+        X = _ranks(X)[:, None]
     kept = np.flatnonzero((weights > 0) & ~np.isnan(X).all(1))
     keys = np.column_stack([X, *batch.sides.values()])[kept] if batch.sides else X[kept]
     keys[np.isnan(keys)] = np.inf
@@ -28,6 +32,19 @@ def distinct(batch: Batch) -> Batch:
     keys, kept = keys[order], kept[order]
     first = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]).any(1)))
     return batch.take(kept[first], np.add.reduceat(weights[kept], first))
+
+
+def _ranks(X: Matrix) -> Array:
+    """Of compact rows in sorted order. Positive numbers sort as their big-endian bytes do."""
+
+    def key(cells: slice) -> bytes:
+        return np.array([X.shape[1] - X.indices[cells], X.data[cells]], ">f8").T.tobytes()
+
+    for most in (32, X.shape[1]):  # the first few cells mostly settle it
+        keys = [key(slice(a, min(a + most, b))) for a, b in pairwise(X.indptr.tolist())]
+        if len(set(keys)) == len(keys):
+            break
+    return np.unique(np.array(keys, object), return_inverse=True)[1].astype(float)
 
 
 def draw_pool(rows: Rows, census: Census, size: int, rng: np.random.Generator) -> Batch:
@@ -42,7 +59,7 @@ def drawn(rows: Rows, rate: float, rng: np.random.Generator) -> Batch:
 
 
 def concatenated(batches: Sequence[Batch]) -> Batch:
-    X, weights = map(np.concatenate, zip(*((b.X, b.row_weights) for b in batches), strict=True))
+    X, weights = stacked([b.X for b in batches]), np.concatenate([b.row_weights for b in batches])
     sides = {name: np.concatenate([b.sides[name] for b in batches]) for name in batches[0].sides}
     return Batch(X, batches[0].scaling, weights, sides=sides)
 

@@ -9,7 +9,7 @@ from copulavb.arrays import Array
 WIDEST, NARROWEST = 1e150, 1e-140  # ranges whose variances float64 can hold
 FENCE = 6  # values this many 10%-to-90% ranges beyond that range are gross: 16 sd for a Gaussian
 # Each rounded towards the median, so that ten rows can have an outlier.
-_DECILES = np.arange(1, 10) / 10 + np.linspace(1e-9, -1e-9, 9)
+DECILES = np.arange(1, 10) / 10 + np.linspace(1e-9, -1e-9, 9)
 
 
 class Spread(NamedTuple):
@@ -38,8 +38,7 @@ def spread_of(X: Array, weights: Array) -> Spread:
     if flat.any():
         new = np.diff(values[flat], prepend=-np.inf) > 0
         deciles[flat] = _deciles(values[flat], new & seen[flat])
-    reach = FENCE * (deciles[:, -1] - deciles[:, 0])
-    reach[reach < np.maximum(1e-60 * np.ptp(values * seen, axis=1), NARROWEST)] = np.inf
+    reach = reach_of(deciles[:, 0], deciles[:, -1], np.ptp(values * seen, axis=1))
     fences = deciles[:, 0] - reach, deciles[:, -1] + reach
     inside = seen & (values >= fences[0][:, None]) & (values <= fences[1][:, None])
 
@@ -56,9 +55,15 @@ def spread_of(X: Array, weights: Array) -> Spread:
     return Spread(deciles[:, 4] + shift, scale, finest, *fences, ends[0].min(1), ends[1].max(1))
 
 
+def reach_of(first: Array, last: Array, span: Array) -> Array:
+    """How far the fences lie beyond the first and last deciles of columns with this `span`."""
+    reach = FENCE * (last - first)
+    return np.where(reach < np.fmax(1e-60 * span, NARROWEST), np.inf, reach)
+
+
 def _deciles(values: Array, weights: Array) -> Array:
     cumulative = np.cumsum(weights, axis=1, dtype=float)
-    places = [(cumulative < level * cumulative[:, -1:]).sum(1) for level in _DECILES]
+    places = [(cumulative < level * cumulative[:, -1:]).sum(1) for level in DECILES]
     return np.take_along_axis(values, np.column_stack(places), 1)
 
 

@@ -9,19 +9,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.data.compact import Matrix, stacked
 
 MOST_ROWS, KEPT_ROWS = 20_000, 12_000
 
 
 @dataclass(frozen=True)
 class Stream:
-    X: Array
+    X: Matrix  # compact only until it is extended
     weights: Array
     exact: bool = True  # whether these are still all the rows
     searched_at: float = 0.0  # the total weight when a fit last started afresh
 
     def extended(self, X: Array, weights: Array) -> "Stream":
-        return replace(self, X=np.vstack([self.X, X]), weights=np.append(self.weights, weights))
+        return replace(self, X=stacked([self.X, X]), weights=np.append(self.weights, weights))
 
     def thinned(self, Z: Array, groups: Array, rng: np.random.Generator) -> "Stream":
         """Fewer rows, reweighted so that each group keeps its count, mean and covariance.

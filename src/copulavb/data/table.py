@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.data.census import Census, column_name, take_census
+from copulavb.data.compact import Matrix, compacted, dense
+from copulavb.data.frames import compactly
 from copulavb.data.information import informative_weights
 from copulavb.data.rows import Rows, Sides, sides_at
 from copulavb.data.sample import distinct, draw_pool, effective, thin
@@ -23,12 +26,17 @@ class Table:
 
     rows: Rows
     census: Census
-    X: Array  # the sample: distinct rows, in an order that does not depend on the table's
+    cells: Matrix  # the sample: distinct rows, in an order that does not depend on the table's
     weights: Array
     whole: bool  # whether the sample and its weights are the whole table
     names: Sequence[str] | None = None
     sampled: bool = False  # whether the weights are a survey's, scaled to its effective size
     sides: Sides = field(default_factory=dict)  # the sample's entries in those of `rows`
+
+    @cached_property
+    def X(self) -> Array:
+        """The sample as an array. Compact rows become one only if something needs it."""
+        return dense(self.cells)
 
     @property
     def varying(self) -> Array:
@@ -42,7 +50,7 @@ class Table:
     @property
     def bare(self) -> "Table":
         """The sample alone, so that work left for later does not keep all of X alive."""
-        rows = Rows(np.empty((0, self.X.shape[1])), self.rows.scaling, n_jobs=self.rows.n_jobs)
+        rows = Rows(np.empty((0, self.cells.shape[1])), self.rows.scaling, n_jobs=self.rows.n_jobs)
         return replace(self, rows=rows)
 
     @property
@@ -61,12 +69,12 @@ class Table:
     def take(self, index: Array, weights: Array) -> "Table":
         """With some of the sample's rows, and other weights."""
         sides = sides_at(self.sides, index)
-        return replace(self, X=self.X[index], weights=weights, sides=sides, whole=False)
+        return replace(self, cells=self.cells[index], weights=weights, sides=sides, whole=False)
 
     def thinned(self, size: int, rng: np.random.Generator) -> "Table":
         """With an even sample that counts as no more than `size` rows."""
         chance = size * self.weights / self.weights.sum()
-        if len(self.X) <= size:
+        if len(chance) <= size:
             small = self.weights.sum() <= size
             return self if small else replace(self, weights=chance, whole=False)
         drawn = np.flatnonzero(rng.random(len(chance)) < chance)
@@ -79,7 +87,7 @@ class Table:
         if self.sampled:
             return self
         census = self.census if self.whole else None
-        weights = informative_weights(self.X, self.weights, census)
+        weights = informative_weights(self.cells, self.weights, census)
         same = np.allclose(weights, self.weights)
         return self if same else replace(self, weights=weights, whole=False)
 
@@ -99,12 +107,14 @@ def prepare(
     _refuse_unusable(census, K, names)
 
     most = min(POOL_ROWS, POOL_CELLS // D)
-    pool, size = draw_pool(rows, census, most, rng), min(max(SAMPLE_ROWS, 200 * K), most)
-    X, weights, whole = pool.X, pool.row_weights, census.rows <= size
+    pool, size = draw_pool(compactly(rows), census, most, rng), min(max(SAMPLE_ROWS, 200 * K), most)
+    whole = census.rows <= size
     if not whole and most > size:
+        X, weights = dense(pool.X), pool.row_weights
         few = rng.choice(len(X), min(2000, len(X)), replace=False)
         Z = standardised(X, spread_of(X[few], weights[few]))
         pool = pool.take(*thin(Z, weights, size, rng))
+    pool = pool._replace(X=compacted(pool.X))
     sample = distinct(pool if whole else pool._replace(weights=effective(pool.row_weights)))
     rows = replace(rows, complete=census.missing == 0)
     return Table(rows, census, sample.X, sample.row_weights, whole, names, sampled, sample.sides)

@@ -206,10 +206,10 @@ class Estimator(DensityMixin, Conventions):
                 names = listed((column_name(column, self._names) for column in columns), 5)
                 verbs = ("is", "it plays") if len(columns) == 1 else ("are", "they play")
                 warn(f"{names} {verbs[0]} {state}, so {verbs[1]} no part in the clusters.")
-        if self.n_components != "auto" and len(table.X) < self.n_components:
+        if self.n_components != "auto" and len(table.weights) < self.n_components:
             warn(
-                f"Only {len(table.X)} distinct rows exist, so some of the {self.n_components} "
-                "components will be empty."
+                f"Only {len(table.weights)} distinct rows exist, so some of the "
+                f"{self.n_components} components will be empty."
             )
         return table, vocabulary, weighed
 
@@ -307,9 +307,13 @@ class Estimator(DensityMixin, Conventions):
         with serial_blas():
             return rows.collect(visit, mixture.cost_of(rows))
 
+    def _by_labelling(self, rows: Rows, function: Callable[..., Array], mixture: Mixture) -> Array:
+        """As `_visit`, for a function that needs no density, and so can read compact rows."""
+        return self._visit(mixture.margins.reading(rows), function, mixture)
+
     def _strays(self, rows: Rows) -> Array:
         judge = partial(predicting.strays, self.model_.support)
-        return self._visit(rows, judge, predicting.guarded(self.model_))
+        return self._by_labelling(rows, judge, predicting.guarded(self.model_))
 
     def _scores(self, rows: Rows) -> Array:
         judge = partial(predicting.scores, self.model_.support)
@@ -318,7 +322,7 @@ class Estimator(DensityMixin, Conventions):
     def predict(self, X: Any) -> Array:
         """The most probable cluster of each row, (N,). An outlier gets the nearest."""
         rows, mixture = self._new_rows(X), predicting.guarded(self.model_)
-        return _decode(self._visit(rows, predicting.assignments, mixture))[0]
+        return _decode(self._by_labelling(rows, predicting.assignments, mixture))[0]
 
     def is_outlier(self, X: Any, *, share: float | None = None) -> Array:
         """Whether each row has an impossible value, or is likelier to be stray clutter, (N,).
@@ -344,7 +348,7 @@ class Estimator(DensityMixin, Conventions):
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each cluster for each row, (N, K)."""
-        return self._visit(self._new_rows(X), predicting.memberships, self.model_.labelling)
+        return self._by_labelling(self._new_rows(X), predicting.memberships, self.model_.labelling)
 
     def score_samples(self, X: Any) -> Array:
         """The log predictive density of each row's observed cells, (N,)."""

@@ -337,7 +337,7 @@ class CopulaMixture(PlacedEstimator):
                     else np.where(sure, r, self.responsibilities_)
                 )
             elif r is None:
-                r = self._visit(rows, predicting.memberships, self.model_.labelling)
+                r = self._by_labelling(rows, predicting.memberships, self.model_.labelling)
             self.responsibilities_, self.labels_ = r, r.argmax(1)
             self._warn_of_faults()
         return self

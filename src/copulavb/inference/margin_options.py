@@ -6,7 +6,7 @@ from copulavb.data.table import Table
 from copulavb.inference.search import Settings
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
-from copulavb.margins.wide import are_counts, projected
+from copulavb.margins.wide import Projector, are_counts
 
 WIDE = 50  # columns, past which the mixture is fitted in leading directions
 WIDEST = 2000  # for which full or tied covariances can be had by name
@@ -16,7 +16,7 @@ DIRECTIONS = 20  # if K is unknown
 class MarginOptions:
     def __init__(self, choices: Choices, sample: Table, settings: Settings) -> None:
         self.choices, self.sample = choices, sample
-        (kind, *others), K, rows = settings.covariance_types, settings.K, len(sample.X)
+        (kind, *others), K, rows = settings.covariance_types, settings.K, len(sample.weights)
         self.named, self.round, D = not others, kind == "spherical", len(choices.free)
         if self.named and len(choices.numeric) > WIDEST and kind in ("full", "tied"):
             raise ValueError(
@@ -27,12 +27,9 @@ class MarginOptions:
         self.wide |= not self.named and (D > WIDE or max(rows, 10) < D)
         # A cluster needs about five rows for each direction in which it has a shape.
         most = min(2 * K + 4, max(K, rows // (5 * K)), WIDE) if K else min(rows // 10, DIRECTIONS)
-        self.directions = max(most, 2)
+        self._projected = Projector(choices, sample, max(most, 2)).margins
         # Round components need one unit for all columns, and a curve has none.
         self.transforms = not self.round and D > 0
-
-    def _projected(self, how: str) -> Margins:
-        return projected(self.choices, self.sample, self.directions, how)
 
     def untransformed(self) -> Margins:
         return self._projected("ranges") if self.wide else self.choices.untransformed(self.round)
@@ -41,7 +38,7 @@ class MarginOptions:
         """With the curves that suit one cluster."""
         if self.wide:
             return self._projected("ranks")
-        return self.choices.transformed(self.sample, np.zeros(len(self.sample.X), int))
+        return self.choices.transformed(self.sample, np.zeros(len(self.sample.weights), int))
 
     def raw(self, main: Margins) -> Margins | None:
         if not self.wide:

@@ -14,6 +14,7 @@ from copulavb.components.covariance import diagonal
 from copulavb.components.passes import logits
 from copulavb.components.posterior import Posterior, first_posterior
 from copulavb.components.summary import Summary, side_by_side
+from copulavb.data.compact import compacted, stacked
 from copulavb.data.rows import Batch
 from copulavb.data.sample import distinct
 from copulavb.data.table import Table
@@ -42,7 +43,7 @@ def with_remotest(large: Table, table: Table, first: Candidate) -> Table:
     margins, terms = first.space.view.margins, _guarded(first.space.view, first.fit.q).terms
 
     def worst(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
-        X, margin = map(np.concatenate, zip(*parts, strict=True))
+        X, margin = stacked([X for X, _ in parts]), np.concatenate([m for _, m in parts])
         kept = np.argsort(-margin, kind="stable")[:MOST_REMOTE]
         return X[kept], margin[kept]
 
@@ -52,10 +53,10 @@ def with_remotest(large: Table, table: Table, first: Candidate) -> Table:
         rows = rows if batch.weights is None else rows[batch.weights[rows] > 0]
         return worst((batch.X[rows], values[rows, -1] - values[rows, :-1].max(1)))
 
-    remote = table.rows.reduce(visit, worst, 3 * terms.cost)[0]
-    weights = np.append(large.weights, np.ones(len(remote)))
-    both = distinct(Batch(np.vstack([large.X, remote]), table.rows.scaling, weights))
-    return replace(large, X=both.X, weights=both.row_weights)
+    remote = margins.reading(table.rows).reduce(visit, worst, 3 * terms.cost)[0]
+    weights = np.append(large.weights, np.ones(remote.shape[0]))
+    both = distinct(Batch(compacted(stacked([large.cells, remote])), table.rows.scaling, weights))
+    return replace(large, cells=both.X, weights=both.row_weights)
 
 
 def with_rare_clusters(
@@ -72,7 +73,9 @@ def with_rare_clusters(
         if grown.rare or _filled(first, grown):
             return grown._replace(rare=max(grown.rare, 1))
     # Any other mixture is a rougher density, whose residuals would pass for rare clusters.
-    return _grown(chosen, large, settings, rng) if len(large.X) > len(chosen.view.Z) else chosen
+    return (
+        _grown(chosen, large, settings, rng) if len(large.weights) > len(chosen.view.Z) else chosen
+    )
 
 
 def _filled(first: Candidate, grown: Clustering) -> bool:
@@ -97,7 +100,9 @@ def _grown(
     brief, settled = (ONE_PASS, ONE_PASS) if clustering.supervised else (BRIEF, SETTLED)
     best = clustering._replace(view=view, fit=optimise(view.sample, Fit(q), brief))
     # A spare component is otherwise wasted, so rows that the sample lacked need not be as far off.
-    gap = APART_IF_SPARE if settings.K and len(large.X) > 4 * len(clustering.view.Z) else APART
+    gap = (
+        APART_IF_SPARE if settings.K and len(large.weights) > 4 * len(clustering.view.Z) else APART
+    )
     while room := 1 if settings.K else settings.max_K - best.K:
         for summary, clusters in _births(best, room, gap, rng):
             # The prior is learned afresh: one that has seen only near means forbids far ones.
@@ -119,7 +124,7 @@ def _grown(
             break
     if clustering.supervised:  # it has converged as far as it is meant to
         best = best._replace(fit=best.fit._replace(converged=clustering.fit.converged))
-    return best if best.rare or len(large.X) > len(clustering.view.Z) else clustering
+    return best if best.rare or len(large.weights) > len(clustering.view.Z) else clustering
 
 
 def _births(

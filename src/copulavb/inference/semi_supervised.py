@@ -56,7 +56,7 @@ def semi_supervised(
     weights = np.ones(len(index)) if table.rows.weights is None else table.rows.weights[index]
     weights = weights / weights.mean() + 1e-9
     X = np.asarray(table.rows.X[index], dtype=float)
-    view, own = alone.view.on(replace(table, X=X, weights=weights, whole=False)), classes[index]
+    view, own = alone.view.on(replace(table, cells=X, weights=weights, whole=False)), classes[index]
 
     q = alone.q
     components, outlying = hard_labels(view.sample, q)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.data.compact import Matrix, columns_of
 from copulavb.margins.maps import SINGLE
 
 MOST_PAIRS = 3000  # of columns, that are searched for one that follows from the other
@@ -23,26 +24,27 @@ class Category:
     codes: tuple[float, ...] = ()  # values that mean "no answer"
 
 
-def level_numbers(categories: Sequence[Category], X: Array, out: Array) -> None:
+def level_numbers(categories: Sequence[Category], X: Matrix, out: Array) -> None:
     """Set `out`, (n, C), to each cell's place among all levels, or NaN if it tells nothing."""
-    first, answered = 0, np.zeros(len(X), bool)
+    first, answered = 0, np.zeros(len(out), bool)
+    cells = columns_of(X, [d for c in categories for d in (c.column, c.source) if d is not None])
     for c, category in enumerate(categories):
-        x, values = X[:, category.column], category.values
+        x, values = cells[category.column], category.values
         place = np.searchsorted((values[1:] + values[:-1]) / 2, x)
         known = np.abs(values[place] - x) <= SINGLE * np.abs(x)
         answered &= category.follows
         speaks = (
-            not category.derived if category.source is None else np.isnan(X[:, category.source])
+            not category.derived if category.source is None else np.isnan(cells[category.source])
         )
         out[:, c] = np.where(known & ~answered & speaks, first + place, np.nan)
         answered |= known & (place == len(values) - 1)
         first += len(values)
 
 
-def ticks_of(categories: Sequence[Category], X: Array) -> Array:
+def ticks_of(categories: Sequence[Category], X: Matrix) -> Array:
     """(n, L): whether each cell has each level of its category, or NaN if it has none of them."""
     plain = [replace(category, follows=False) for category in underived(categories)]
-    level_numbers(plain, X, numbers := np.empty((len(X), len(plain))))
+    level_numbers(plain, X, numbers := np.empty((X.shape[0], len(plain))))
     owners = np.arange(len(plain)).repeat([len(category.values) for category in plain])
     numbers = numbers[:, owners]
     return np.where(np.isnan(numbers), np.nan, numbers == np.arange(len(owners)))

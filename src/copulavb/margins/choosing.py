@@ -3,11 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.data.census import column_name
+from copulavb.data.compact import Matrix, at_columns, is_compact
 from copulavb.data.information import heavily_duplicated
 from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
@@ -44,11 +46,25 @@ def scaled(margins: Margins, table: Table, common_scale: bool = False) -> Margin
     return replace(margins, maps=tuple(replace(m, centre=c, scale=s) for m, c, s in both))
 
 
+def _among(columns: Array, wanted: Any, invert: bool = False) -> Array:
+    """Those that are `wanted`, in their order. NumPy's set routines would sort them again."""
+    return columns[np.isin(columns, np.array(wanted, int), invert=invert)]
+
+
+def _at_ends(X: Matrix, low: Array, high: Array) -> Array:
+    """(D,): whether a column has no value between its two ends."""
+    if not is_compact(X):
+        return ((low == X) | (high == X) | np.isnan(X)).all(0)
+    between = (X.data != at_columns(low, X)) & (X.data != at_columns(high, X))
+    two = np.ones(len(low), bool)  # a zero is always its column's least
+    two[X.indices[between]] = False
+    return two
+
+
 def others_of(table: Table, declared: Mapping[int, str]) -> tuple[Map, ...]:
     """The columns whose declared kind is no margin, but the tag of a likelihood."""
-    own = sorted(
-        (declared[d], d) for d in table.varying.tolist() if declared.get(d, KINDS[0]) not in KINDS
-    )
+    tagged = [d for d, kind in declared.items() if kind not in KINDS]
+    own = sorted((declared[d], d) for d in _among(table.varying, tagged).tolist())
     if not own:
         return ()
     spread = spread_of(table.X[:, [d for _, d in own]], table.weights)
@@ -69,28 +85,18 @@ class Choices:
             replace(m, least=0.0, unit=1.0) if m.column in counts else m
             for m in others_of(table, declared)
         )
-        varying = np.setdiff1d(table.varying, [m.column for m in self.others])
-        self.codes = codes_in(
-            table,
-            np.setdiff1d(
-                varying, [d for d in declared if declared[d] in ("linear", "categorical")]
-            ),
-        )
-        self.X, low, high = (
-            table.X.copy() if self.codes else table.X,
-            table.census.low.copy(),
-            table.census.high.copy(),
-        )
-        for d, codes in self.codes.items():
-            self.X[np.isin(self.X[:, d], codes), d] = np.nan
+        varying = _among(table.varying, [m.column for m in self.others], invert=True)
+        literal = [d for d in declared if declared[d] in ("linear", "categorical")]
+        self.codes = codes_in(table, _among(varying, literal, invert=True))
+        self.ends = low, high = table.census.low.copy(), table.census.high.copy()
+        for d in self.codes:
             low[d], high[d] = np.nanmin(self.X[:, d]), np.nanmax(self.X[:, d])
-        self.ends = low, high
-        two = ((low == self.X) | (high == self.X) | np.isnan(self.X)).all(0)
-        two = np.setdiff1d(varying[two[varying]], list(declared))
-        named = [d for d in varying.tolist() if declared.get(d) == "categorical"]
+        two = _at_ends(self.X if self.codes else table.cells, low, high)
+        two = _among(varying[two[varying]], list(declared), invert=True)
+        named = _among(varying, [d for d in declared if declared[d] == "categorical"]).tolist()
         if len(varying) > 1 and len(two) <= MOST_ITEMS:
             named += two.tolist()
-        others, self._columns = np.setdiff1d(varying, named).tolist(), dict[int, Column]()
+        others, self._columns = _among(varying, named, invert=True).tolist(), dict[int, Column]()
         # Copies of one whole row do not show that a value recurs, and must keep their place.
         duplicated = heavily_duplicated(table.weights, len(varying))
         self._once = (
@@ -104,10 +110,19 @@ class Choices:
             if d not in declared and len(self.column(d).values) < 3
         ]
         named = sorted(named + self._guessed)
-        categories = with_one_hot_sets([self._category(d) for d in named], self.X, table.weights)
-        self.numeric = np.setdiff1d(varying, named)
-        self.categories = tuple(with_derived(categories, self.X, self.numeric))
-        self.free = np.setdiff1d(self.numeric, [d for d in declared if declared[d] == "linear"])
+        self.numeric, self.categories = _among(varying, named, invert=True), tuple[Category, ...]()
+        if named:
+            sets = with_one_hot_sets([self._category(d) for d in named], self.X, table.weights)
+            self.categories = tuple(with_derived(sets, self.X, self.numeric))
+        self.free = _among(self.numeric, literal, invert=True)
+
+    @cached_property
+    def X(self) -> Array:
+        """The sample, with NaN for "no answer"."""
+        X = self.table.X.copy() if self.codes else self.table.X
+        for d, codes in self.codes.items():
+            X[np.isin(X[:, d], codes), d] = np.nan
+        return X
 
     def _category(self, d: int) -> Category:
         x = np.append(self.X[:, d], [end[d] for end in self.ends])  # the sample may lack one

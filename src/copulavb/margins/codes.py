@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.data.compact import columns_of
 from copulavb.data.table import Table
 from copulavb.margins.atoms import LEAST_MASS
 from copulavb.margins.columns import tallied
@@ -21,8 +22,12 @@ def codes_in(table: Table, columns: Array) -> dict[int, tuple[float, ...]]:
     """The codes of those columns that have any."""
     found, cells = [], Counter[float]()
     for side, ends in ((1, table.census.high), (-1, table.census.low)):
-        for d in (d for d in columns.tolist() if _NINES.fullmatch(f"{ends[d]:.7g}")):
-            values, weights = tallied(side * table.X[:, d], table.weights)
+        large = np.unique(ends[np.abs(ends) > 98]).tolist()
+        nines = [end for end in large if _NINES.fullmatch(f"{end:.7g}")]
+        for d, x in columns_of(
+            table.cells, columns[np.isin(ends[columns], nines)].tolist()
+        ).items():
+            values, weights = tallied(side * x, table.weights)
             own = np.isin(values, side * ends[d] + np.arange(-3, 1))  # 997 and 998 go with 999
             rest, share = values[~own], weights[own].sum() / weights.sum()
             far = len(rest) > 1 and side * ends[d] - rest[-1] > max(

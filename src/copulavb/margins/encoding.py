@@ -1,5 +1,6 @@
 """All of a table's margins: how a row becomes the cells that the pass reads."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -7,9 +8,15 @@ from itertools import groupby
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.columnar import field_of, spelled_out
+from copulavb.data.compact import Matrix, dense, is_compact, narrowed
+from copulavb.data.frames import compactly
 from copulavb.data.rows import Batch, Rows, frozen
 from copulavb.data.scaling import Scaling, unscaled
 from copulavb.margins.categories import Category, level_numbers
+from copulavb.margins.departures import Departures
+from copulavb.margins.levelling import levelled
+from copulavb.margins.lookup import Lookup
 from copulavb.margins.maps import TRANSFORM_COST, Encoder, Map
 from copulavb.margins.projection import Projection
 
@@ -19,7 +26,7 @@ MOST_DUMMIES = 300  # levels that steer the starts
 @dataclass(frozen=True)
 class Margins:
     constants: Array  # (n_features,): the one value of each column that has just one, or NaN
-    maps: tuple[Map, ...]
+    maps: Sequence[Map]
     categories: tuple[Category, ...] = ()
     projection: Projection | None = None
     # If positive, each row's counts x are first made log(1 + total x / their sum). The mixture is
@@ -36,8 +43,13 @@ class Margins:
         return len(self.maps) if self.projection is None else self.projection.axes.shape[1]
 
     @cached_property
+    def special(self) -> Collection[Map]:
+        """The maps that can be more than a rising line through knots."""
+        return list(spelled_out(self.maps).values())
+
+    @cached_property
     def with_atoms(self) -> tuple[Map, ...]:
-        return tuple(m for m in self.maps if m.shares)
+        return tuple(m for m in self.special if m.shares)
 
     @cached_property
     def shares(self) -> list[Array]:
@@ -58,7 +70,7 @@ class Margins:
 
     @cached_property
     def has_intervals(self) -> bool:
-        return any(m.has_intervals for m in self.maps)
+        return any(m.has_intervals for m in self.special)
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -66,7 +78,7 @@ class Margins:
 
     @cached_property
     def columns(self) -> Array:
-        return np.array([m.column for m in self.maps], dtype=int)
+        return field_of(self.maps, "column", int)
 
     @cached_property
     def blocks(self) -> dict[str, list[int]]:
@@ -76,7 +88,7 @@ class Margins:
     @cached_property
     def scaling(self) -> Scaling:
         """How the pass reads the result of `encode`."""
-        centre, scale = np.array([(m.centre, m.scale) for m in self.maps]).reshape(-1, 2).T.copy()
+        centre, scale = field_of(self.maps, "centre"), field_of(self.maps, "scale")
         correlation = None
         if self.within is not None:
             own = self.within[np.ix_(self.columns, self.columns)]
@@ -88,19 +100,22 @@ class Margins:
         layout = replace(unscaled(self.D), encoded=True, categories=len(self.shares), blocks=widths)
         return replace(layout, units=(self.columns, scale), correlation=correlation)
 
-    def encode(self, X: Array, completed: Array | None = None) -> Array:
+    def encode(self, X: Matrix, completed: Array | None = None) -> Array:
         """Leading directions are taken of the `completed` cells, if they are given."""
+        X, Z = self._read(X)
         if self.plain:
             return X
         D = self.D
-        out = np.zeros((len(X), 2 * D + len(self.shares) + len(self.others)))
+        out = np.zeros((X.shape[0], 2 * D + len(self.shares) + len(self.others)))
         for c, m in enumerate(self.others, 2 * D + len(self.shares)):
             out[:, c] = m.possible(X[:, m.column]) if m.unit else X[:, m.column]
         if self.projection is None:
             self.encoder.fill(X, out)
+        elif Z:
+            out[:, :D] = self.projection.scores(Z)
         else:
-            Z, variances = self._moments(X)
-            out[:, :D] = self.projection.scores(Z if completed is None else completed)
+            cells, variances = self._moments(X)
+            out[:, :D] = self.projection.scores(cells if completed is None else completed)
             if completed is None and self.has_intervals:
                 out[:, D : 2 * D] = variances @ (self.projection.axes / self.projection.scale) ** 2
         level_numbers(self.categories, X, out[:, 2 * D :])
@@ -109,7 +124,31 @@ class Margins:
             out[:, c], first = first + m.atom_of(X[:, m.column]), first + len(m.shares)
         return out
 
-    def batch(self, X: Array, completed: Array | None = None, errors: Array | None = None) -> Batch:
+    def _read(self, X: Matrix) -> tuple[Matrix, Departures | None]:
+        """Compact rows and their mapped cells, or an array if these margins need all its cells."""
+        needs_all = self.projection is None or self.others or self.with_atoms or self.has_intervals
+        if needs_all or not is_compact(X):
+            return dense(X), None
+        Z = self._lookup.cells(self._own_cells(X))
+        # A code is missing, and the square of a huge value needs holding.
+        ends = np.abs(Z.base).max(), Z.matrix.data.max(initial=0), -Z.matrix.data.min(initial=0)
+        return (X, Z) if sum(ends) < 1e50 else (dense(X), None)
+
+    def _own_cells(self, X: Matrix) -> Matrix:
+        own = narrowed(X, self.columns)
+        return levelled(own, self.total) if self.total else own
+
+    @cached_property
+    def _lookup(self) -> Lookup:
+        return Lookup(self.encoder)
+
+    def reading(self, rows: Rows) -> Rows:
+        """The user's rows in the form that `encode`, `batch` and `log_jacobian` read fastest."""
+        return rows if self.projection is None else compactly(rows)
+
+    def batch(
+        self, X: Matrix, completed: Array | None = None, errors: Array | None = None
+    ) -> Batch:
         """The user's rows as the likelihoods read them. Each may be the only one of a subject."""
         if errors is None and self.within is not None:
             errors = np.broadcast_to(np.sqrt(self.within.diagonal()), X.shape)
@@ -118,7 +157,7 @@ class Margins:
 
     @cached_property
     def codes(self) -> dict[int, tuple[float, ...]]:
-        return {m.column: m.codes for m in self.maps if m.codes} | {
+        return {m.column: m.codes for m in self.special if m.codes} | {
             c.column: c.codes for c in self.categories if c.codes
         }
 
@@ -141,11 +180,7 @@ class Margins:
     def _levelled(self, X: Array) -> Array:
         if not self.total:
             return X
-        X = np.maximum(X, 0)
-        counts = X[:, self.columns]
-        # The cells that a row has stand in for those that it lacks.
-        sums = np.nansum(counts, 1) / np.maximum(1 - np.isnan(counts).mean(1), 1e-9)
-        return np.log1p(X * (self.total / np.maximum(sums, 1))[:, None])
+        return levelled(X, self.total, self.columns)
 
     def cells(self, X: Array) -> Array:
         """(n, D)."""
@@ -167,12 +202,16 @@ class Margins:
 
     def rows(self, rows: Rows) -> Rows:
         """The user's rows as the pass is to read them."""
-        complete = rows.complete and not self.codes and not any(m.atoms for m in self.maps)
+        complete = rows.complete and not self.codes and not any(m.atoms for m in self.special)
         encode = None if self.plain else self.encode
-        return replace(rows, scaling=self.scaling, encode=encode, complete=complete)
+        return replace(self.reading(rows), scaling=self.scaling, encode=encode, complete=complete)
 
-    def log_jacobian(self, X: Array) -> Array:
+    def log_jacobian(self, X: Matrix) -> Array:
         """(n,): the sum in (6) and (7), which puts a bound in the user's units."""
+        X, Z = self._read(X)
+        if Z and self.projection:
+            own = X if self._lookup.straight else self._own_cells(X)
+            return self._lookup.log_slopes(own) + self.projection.log_density(Z)
         if self.plain:
             return -(~np.isnan(X[:, self.columns]) @ np.log(self.scaling.scale))
         rest = 0.0 if self.projection is None else self.projection.log_density(self.mapped(X))
@@ -190,12 +229,15 @@ class Margins:
             total -= widths[np.nan_to_num(m.atom_of(X[:, m.column]), nan=-1).astype(int)]
         return total
 
-    @property
+    @cached_property
     def cost(self) -> float:
         """In nats, of having chosen the curves by the bound."""
-        return TRANSFORM_COST * sum(m.transformed for m in self.maps)
+        skewed = int((field_of(self.maps, "kind", object) == "skewed").sum())
+        ordinal = sum(m.transformed for m in self.special if m.kind != "skewed")
+        return TRANSFORM_COST * (skewed + ordinal)
 
     def kinds(self) -> dict[int, str]:
         constant = dict.fromkeys(np.flatnonzero(~np.isnan(self.constants)).tolist(), "constant")
         named = {c.column: "categorical" for c in self.categories}
-        return constant | {m.column: m.kind for m in (*self.maps, *self.others)} | named
+        own = zip(self.columns.tolist(), field_of(self.maps, "kind", object), strict=True)
+        return constant | dict(own) | {m.column: m.kind for m in self.others} | named

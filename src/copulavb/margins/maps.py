@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.columnar import field_of, ragged_field_of, spelled_out
 from copulavb.compiling import kernel
 from copulavb.data.rows import frozen
 
@@ -106,6 +107,7 @@ class Map:
 
 
 _UNCENSORED = (np.nan,) * 3
+_IN_ORDER = np.empty(0, np.int32)
 _NUMBERS = ("centre", "scale", "step", "turn", "cut")
 _RECORD = np.dtype(
     [(name, np.int64) for name in ("column", "first", "last", "first_hole", "holes")]
@@ -128,49 +130,56 @@ class Encoder:
     """Several maps, in the arrays that the compiled loop reads."""
 
     def __init__(self, maps: Sequence[Map]) -> None:
-        holes = [m.holes if m.atoms or m.codes else [] for m in maps]
-        knots = np.cumsum([0, *(len(m.x) for m in maps)]).tolist()
-        starts = np.cumsum([0, *map(len, holes)]).tolist()
-        records = [
-            (
-                *(m.column, knots[i], knots[i + 1] - 1, starts[i], len(holes[i])),
-                *(
-                    m.centre,
-                    m.scale,
-                    m.step,
-                    m.turn,
-                    m.cut,
-                    m.below or _UNCENSORED,
-                    m.above or _UNCENSORED,
-                ),
-            )
-            for i, m in enumerate(maps)
-        ]
+        whole, self.records = spelled_out(maps), np.zeros(len(maps), _RECORD)
+        records, at = self.records, list(whole)
+        for name in ("column", *_NUMBERS):
+            records[name] = field_of(maps, name)
+        self.x, records["first"], ends = ragged_field_of(maps, "x")
+        self.g, records["last"] = ragged_field_of(maps, "g")[0], ends - 1
+        for name in ("below", "above"):
+            records[name] = np.nan
+            tails = [getattr(m, name) or _UNCENSORED for m in whole.values()]
+            records[name][at] = np.reshape(tails, (-1, 3))
+        holes = [m.holes if m.atoms or m.codes else [] for m in whole.values()]
+        records["holes"][at] = list(map(len, holes))
+        records["first_hole"] = np.cumsum(records["holes"]) - records["holes"]
         self.holes = np.array([ends for own in holes for ends in own], float).reshape(-1, 2)
-        self.records = np.array(records, _RECORD)
-        self.x = np.concatenate([np.empty(0), *(m.x for m in maps)])
-        self.g = np.concatenate([np.empty(0), *(m.g for m in maps)])
 
     def fill(self, X: Array, out: Array) -> None:
         """Put the cells' means and then their variances in the first 2 D columns of `out`."""
-        _encode(frozen(X), self.records, self.x, self.g, self.holes, out, np.empty((0, 0, 0)))
+        self._run(X, _IN_ORDER, out, np.empty((0, 0, 0)))
 
     def cells(self, X: Array) -> Cells:
         n, D = len(X), len(self.records)
         moments, more = np.empty((n, 2 * D)), np.empty((3, n, D))
-        _encode(frozen(X), self.records, self.x, self.g, self.holes, moments, more)
+        self._run(X, _IN_ORDER, moments, more)
         return Cells(moments[:, :D], moments[:, D:], *more)
+
+    def entries(self, values: Array, owners: Array, slopes: bool = False) -> tuple[Array, Array]:
+        """Of loose values, each through the map at its position in `owners`.
+
+        Returns their means and, for `slopes`, their log Jacobians.
+        """
+        moments, more = np.empty((1, 2 * len(values))), np.empty((3 * slopes, 1, len(values)))
+        if len(values):
+            self._run(values[None], owners, moments, more)
+        return moments[0, : len(values)], more[:1].ravel()
+
+    def _run(self, X: Array, owners: Array, out: Array, more: Array) -> None:
+        maps = self.records, self.x, self.g, self.holes
+        _encode(frozen(X), frozen(owners, np.int32), *maps, out, more)
 
 
 @kernel
 def _encode(
-    X: Array, maps: Array, x: Array, g: Array, holes: Array, out: Array, more: Array
+    X: Array, owners: Array, maps: Array, x: Array, g: Array, holes: Array, out: Array, more: Array
 ) -> None:
-    D = len(maps)
+    loose = len(owners) > 0
+    D = len(owners) if loose else len(maps)
     for n in range(len(X)):
         for d in range(D):
-            m = maps[d]
-            value = X[n, m.column]
+            m = maps[owners[d] if loose else d]
+            value = X[n, d if loose else m.column]
             for c in range(m.first_hole, m.first_hole + m.holes):
                 value = np.nan if holes[c, 0] <= value <= holes[c, 1] else value
             if m.turn > 0:

@@ -16,8 +16,9 @@ from copulavb.components.factors import factors_of
 from copulavb.components.gaussian import Gaussian
 from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior, first_posterior, posterior_of
+from copulavb.data.compact import Matrix, extremes, is_compact
 from copulavb.data.frames import Vocabulary
-from copulavb.data.table import prepare
+from copulavb.data.table import Table, prepare
 from copulavb.inference.found import Found, Parts, Placing
 from copulavb.inference.view import View
 from copulavb.labels.copula import Copula
@@ -39,14 +40,14 @@ def mixture_of(found: Found, predictive: bool = False) -> Mixture:
 def _density(
     mixture: Mixture,
     divided: Lazy[Parts | None],
-    sample: tuple[Array, Array] | None,
+    sample: Table | None,
     shares: Array | None,
 ) -> Mixture:
     """A wide table gives its `sample`, and trimmed weights the clusters' true `shares`."""
     if parts := divided.value:
         mixture = Mixture(parts.margins, (parts.q.predictive,), np.ones(1), *parts[2:])
     elif sample:
-        mixture = replace(mixture, factors=factors_of(mixture.margins, *sample)[0])
+        mixture = replace(mixture, factors=factors_of(mixture.margins, sample.X, sample.weights)[0])
     if shares is None:
         return mixture
     (terms,) = mixture.optima
@@ -93,10 +94,17 @@ def _with_derived_levels(found: Found) -> Found:
 
 
 def _ranges(view: View) -> Array:
-    X = view.margins.without_codes(view.table.X)
-    ordered = np.sort(X[:: 1 + X.size // 100_000], axis=0)
-    small = ordered[(~np.isnan(ordered)).sum(0) // 100, np.arange(X.shape[1])]
-    return np.array([np.fmin.reduce(X), small, np.fmax.reduce(X)])
+    table, margins = view.table, view.margins
+    X = margins.without_codes(table.X) if margins.codes else table.cells
+    n, D = X.shape
+    few: Matrix = X[:: 1 + n * D // 100_000]
+    ordered = np.sort(few.toarray() if is_compact(few) else few, axis=0)
+    small = ordered[(~np.isnan(ordered)).sum(0) // 100, np.arange(D)]
+    if is_compact(X):
+        low, high = extremes(X, np.ones(n, bool))
+    else:
+        low, high = np.fmin.reduce(X), np.fmax.reduce(X)
+    return np.array([low, small, high])
 
 
 def _problem(found: Found, moments: Moments, untrimmed: Any) -> Problem:
@@ -142,7 +150,7 @@ def model_of(found: Found, vocabulary: Vocabulary, untrimmed: Any = None) -> Mod
     prior = fit.label_prior
     pseudo = np.nan if q.a0 is None else trace[-1] + prior.pseudo(fit.q) - prior.bound(fit.q)
     unknown: Callable[[], Array] = partial(np.full, K, np.nan)
-    sample = (view.table.X, view.table.weights) if view.margins.projection else None
+    sample = view.table.bare if view.margins.projection else None
     shares = None if untrimmed is None else moments.weights
     parts = Lazy(found.parts) if found.parts else Lazy[Parts | None].of(None)
     model = Model(

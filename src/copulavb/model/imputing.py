@@ -61,7 +61,7 @@ def imputations(
         zip((m.column for m in margins.with_atoms), margins.of_atoms(levels), strict=True)
     )
     for d in np.flatnonzero(np.isnan(X[:, margins.columns]).any(0)):
-        m, holes = margins.maps[d], np.isnan(X[:, margins.columns[d]])
+        m, holes = margins.maps[int(d)], np.isnan(X[:, margins.columns[d]])
         origin, mean, square = m.inverse(np.zeros(1)), first[holes, d], second[holes, d]
         likely = np.full(len(mean), np.nan)
         if m.shares:

@@ -10,6 +10,8 @@ from copulavb.arrays import Array
 from copulavb.components.covariance import COVARIANCE_TYPES, dense
 from copulavb.components.passes import logits
 from copulavb.components.posterior import Posterior
+from copulavb.data.compact import Matrix, at_columns, is_compact, weighted_powers, with_values
+from copulavb.data.frames import compactly
 from copulavb.data.rows import Batch
 from copulavb.data.spread import spread_of
 from copulavb.inference.found import Found
@@ -60,11 +62,14 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int], untrimmed: 
         kind = "diag" if D > MOST_COLUMNS else "full"
     whole = kind in ("full", "tied")
     state = found.label_state
-    circles = [m for m in margins.maps if m.turn]
+    circles = [m for m in margins.special if m.turn]
     gaps = not table.rows.complete or bool(margins.codes)
-    spread = spread_of(
-        table.X[:: 1 + table.X.size // 100_000], table.weights[:: 1 + table.X.size // 100_000]
-    )
+    compact = is_compact(table.cells) and not (whole or gaps or circles) and margins.projection
+    if compact:  # a column's least is 0 if any of its cells is, so zeros stay zeros
+        centre, unit = table.census.low, np.ones(D)
+    else:
+        few = slice(None, None, 1 + table.X.size // 100_000)
+        centre, unit = spread_of(table.X[few], table.weights[few])[:2]
 
     def visit(batch: Batch) -> tuple[Array, ...]:
         r = softmax(logits(margins.batch(batch.X), q.terms), axis=1)[:, :-1]
@@ -76,34 +81,45 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int], untrimmed: 
             r *= inside / np.maximum(r.sum(1, keepdims=True), 1e-300)
         r = np.where(r > 1e-10, r, 0)
         r = r if batch.weights is None else r * batch.weights[:, None]
-        r[np.isnan(batch.X).all(1)] = 0
-        both = imputations(mixture, batch.X, possible=False) if gaps else None
-        X = np.array(batch.X if both is None else both[:, 0])
+        ticks = ticks_of(margins.categories, batch.X)
+        if not is_compact(batch.X):
+            r[np.isnan(batch.X).all(1)] = 0
+        return r.sum(0), *powers(batch.X, r), r.T @ np.nan_to_num(ticks), r.T @ ~np.isnan(ticks)
+
+    def powers(X: Matrix, r: Array) -> tuple[Array, Array]:
+        """The sums of the scaled cells, and of their squares or products."""
+        if is_compact(X):
+            z = (X.data - at_columns(centre, X)).clip(max=1e100)
+            return weighted_powers(with_values(X, z), r)
+        both = imputations(mixture, X, possible=False) if gaps else None
+        X = np.array(X if both is None else both[:, 0])
         for m in circles:
             X[:, m.column] = m.unwrapped(X[:, m.column])
-        Z = np.nan_to_num((X - spread.centre) / spread.scale).clip(-1e100, 1e100)
+        Z = np.nan_to_num((X - centre) / unit).clip(-1e100, 1e100)
         second = np.zeros((r.shape[1], D, D) if whole else (r.shape[1], D))
         for k, share in enumerate(r.T):
             rows = np.flatnonzero(share)
             Y = Z[rows] * np.sqrt(share[rows, None])
             second[k] = Y.T @ Y if whole else np.einsum("nd,nd->d", Y, Y)
         if both is not None:
-            imputed_variance = r.T @ np.nan_to_num(both[:, 1] / spread.scale) ** 2
+            imputed_variance = r.T @ np.nan_to_num(both[:, 1] / unit) ** 2
             second += imputed_variance[..., None] * np.eye(D) if whole else imputed_variance
-        ticks = ticks_of(margins.categories, batch.X)
-        return r.sum(0), r.T @ Z, second, r.T @ np.nan_to_num(ticks), r.T @ ~np.isnan(ticks)
+        return r.T @ Z, second
 
     def add(a: tuple[Array, ...], b: tuple[Array, ...]) -> Any:
         return tuple(map(np.add, a, b))
 
     weights = table.rows.weights if untrimmed is None else untrimmed
     known = {} if found.responsibilities is None else {"r": found.responsibilities}
+    rows = compactly(table.rows) if compact else table.rows
     count, first, second, ticked, answered = replace(
-        table.rows, weights=weights, sides=table.rows.sides | known
+        rows,
+        weights=weights,
+        sides=table.rows.sides | known,
     ).reduce(visit, add, mixture.cost + D * (D // 4 if whole else 5))
     count = np.maximum(count, 1e-9)[:, None]
-    shift, scale = first / count, spread.scale.copy()
-    means = spread.centre + scale * shift
+    shift, scale = first / count, unit.copy()
+    means = centre + scale * shift
     for m in circles:
         means[:, m.column] = m.wrapped(means[:, m.column])
     unmeasured = [*text, *np.flatnonzero(table.census.observed == 0)]

@@ -19,7 +19,10 @@ from copulavb.model.support import Support
 
 def memberships(mixture: Mixture, X: Array, errors: Array | None = None) -> Array:
     """(n, K). An outlier is shared among the clusters as if it had to belong to one."""
-    batch = mixture.margins.batch(X, errors=errors)
+    return _memberships(mixture, mixture.margins.batch(X, errors=errors))
+
+
+def _memberships(mixture: Mixture, batch: Batch) -> Array:
     parts = (
         weight * softmax(logits(batch, terms)[:, :-1], axis=1)
         for weight, terms in zip(mixture.optimum_weights, mixture.optima, strict=True)
@@ -44,12 +47,13 @@ def guarded(model: Model) -> Mixture:
 
 def assignments(mixture: Mixture, X: Array, errors: Array | None = None) -> Array:
     """(n,): each row's label, or -1 - label if the background explains it better than any part."""
-    values = logits(mixture.margins.batch(X, errors=errors), mixture.terms)
+    batch = mixture.margins.batch(X, errors=errors)
+    values = logits(batch, mixture.terms)
     labels = values.argmax(1)
     outlying = labels == len(mixture.clusters)
     labels[outlying] = values[outlying, :-1].argmax(1)
     if len(mixture.optima) > 1 or len(set(mixture.clusters.tolist())) < len(mixture.clusters):
-        labels = memberships(mixture, X, errors).argmax(1)
+        labels = _memberships(mixture, batch).argmax(1)
     else:
         labels = mixture.clusters[labels]
     return np.where(outlying, -1 - labels, labels)

@@ -17,6 +17,7 @@ import msgspec
 import numpy as np
 
 from copulavb.atomic import replacing
+from copulavb.columnar import Columnar
 from copulavb.model import format_1, format_2
 from copulavb.model.record import Lazy, Model
 from copulavb.model.regressions import Regressions
@@ -91,7 +92,7 @@ def _refuse_unknown_fields(state: Any, record: Any) -> None:
             if name not in {field.name for field in fields(record)}:
                 raise _Unknown(f"the field {name!r}")
             _refuse_unknown_fields(state[name], getattr(record, name))
-    elif isinstance(record, tuple):
+    elif isinstance(record, list | tuple):
         for pair in zip(state, record, strict=True):
             _refuse_unknown_fields(*pair)
 
@@ -133,7 +134,7 @@ def _state(value: Any) -> Any:
         return {"type": value.dtype.name, "shape": list(value.shape), "values": values}
     if isinstance(value, dict):
         return {str(key): _state(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Columnar):
         return [_state(item) for item in value]
     if isinstance(value, float | np.floating):
         return float(value) if math.isfinite(value) else str(value)

@@ -29,7 +29,7 @@ GROWTH = 1.5  # the fit starts afresh whenever the stream has grown by this fact
 def sample_of(table: Table) -> Stream:
     """Real rows that stand for those of a fit."""
     total = table.census.weight
-    return Stream(table.X, table.weights * (total / table.weights.sum()), table.whole, total)
+    return Stream(table.cells, table.weights * (total / table.weights.sum()), table.whole, total)
 
 
 def stream_of(model: Model, rng: np.random.Generator) -> Stream:

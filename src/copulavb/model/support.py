@@ -3,13 +3,15 @@
 A rank, a level or a censored end has a probability, which no value beyond it may share.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.columnar import Columnar, field_of
+from copulavb.data.compact import Matrix, at_columns, columns_of, dense, extremes, is_compact
 from copulavb.data.table import Table
 from copulavb.margins.columns import tallied
 from copulavb.margins.encoding import Margins
@@ -46,31 +48,37 @@ class Domain:
 
 @dataclass(frozen=True)
 class Support:
-    domains: tuple[Domain, ...] = ()  # any value is possible in the other columns
+    domains: Sequence[Domain] = ()  # any value is possible in the other columns
 
     @cached_property
     def text(self) -> list[int]:
-        return [domain.column for domain in self.domains if not domain.scale]
+        return self._arrays[0][field_of(self.domains, "scale") == 0].tolist()
 
     @cached_property
     def _arrays(self) -> tuple[Array, Array, Array, Array]:
-        fields = [(d.column, d.least, d.most, d.novelty) for d in self.domains]
-        columns, least, most, novelty = np.reshape(fields, (-1, 4)).T
+        names = "column", "least", "most", "novelty"
+        columns, least, most, novelty = (field_of(self.domains, name) for name in names)
         return columns.astype(int), least, most, np.log1p(-novelty)
 
-    def _in_question(self, X: Array) -> list[Domain]:
+    def _in_question(self, X: Matrix) -> list[Domain]:
         """Those that some cell may lie outside. A wide table has thousands of others."""
         columns, least, most, _ = self._arrays
-        cells = X[:, columns]
-        return [self.domains[i] for i in np.flatnonzero(((cells < least) | (cells > most)).any(0))]
+        if is_compact(X):
+            cells = np.array(extremes(X, np.ones(X.shape[0], bool)))[:, columns]
+        else:
+            cells = X[:, columns]
+        outside = np.flatnonzero(((cells < least) | (cells > most)).any(0))
+        return [self.domains[i] for i in outside.tolist()]
 
-    def judged(self, X: Array) -> tuple[Array, Array, Array]:
+    def judged(self, X: Matrix) -> tuple[Matrix, Array, Array]:
         """X with unseen levels of text as missing, the log of (10), and which rows are strays."""
-        columns, _, _, usual = self._arrays
-        total, strays = ~np.isnan(X[:, columns]) @ usual, np.zeros(len(X), bool)
-        X = X.copy() if self.text else X
-        for domain in self._in_question(X):
-            x = X[:, domain.column]
+        (columns, _, _, usual), n = self._arrays, X.shape[0]
+        X = dense(X).copy() if self.text else X
+        total = np.full(n, usual.sum()) if is_compact(X) else ~np.isnan(X[:, columns]) @ usual
+        strays, domains = np.zeros(n, bool), self._in_question(X)
+        cells = columns_of(X, [domain.column for domain in domains])
+        for domain in domains:
+            x = cells[domain.column]
             logs = domain.log_chance(x)
             total += logs
             strays |= logs < np.log(STRAY)
@@ -104,19 +112,42 @@ def support_of(
     nowhere = np.inf, -np.inf
     domains = [domain(c.column, c.values, c.codes, nowhere) for c in margins.categories]
     domains += [domain(m.column, np.empty(0), (), (0, np.inf)) for m in margins.others if m.unit]
-    for m in margins.maps:
+    # Leading directions could hide a gross value in any column that was not declared.
+    hidden = np.zeros(len(low), bool)
+    hidden[margins.columns] = margins.projection is not None
+    hidden[list(declared)] = False
+    for m in (m for m in margins.special if not hidden[m.column]):
         d, others = m.column, (*m.codes, *(end for atom in m.atoms for end in atom))
         if m.kind == "ordinal":
             domains.append(domain(d, np.unique(m.x), others, nowhere))
-        elif margins.projection and d not in declared:
-            reach = REACH * (high[d] - low[d])
-            # A column that is mostly at its least has shown little of its tail.
-            top = np.inf if 2 * (table.X[:, d] == low[d]).sum() > len(table.X) else high[d] + reach
-            ends = (0 if low[d] == 0 else low[d] - reach), top
-            domains.append(Domain(d, np.empty(0), *ends, reach / REACH / 4, 0.01 / rows))
         elif np.isfinite(ends := _limits(m, d in declared)).any():
             domains.append(domain(d, np.empty(0), others, ends))
-    return Support(tuple(domains))
+    if not hidden.any():
+        return Support(tuple(domains))
+    # The arrays have a place for each of the other domains too.
+    columns = np.append([own.column for own in domains], np.flatnonzero(hidden)).astype(int)
+    return Support(Columnar(Domain, _within_reach(table, columns), dict(enumerate(domains))))
+
+
+def _within_reach(table: Table, columns: Array) -> dict[str, Array]:
+    """The fields of domains that end some way beyond these columns' ranges."""
+    X, low, high = table.cells, table.census.low, table.census.high
+    if is_compact(X):
+        zeros = X.shape[0] - np.bincount(X.indices, minlength=len(low))
+        least = np.bincount(X.indices[X.data == at_columns(low, X)], minlength=len(low))
+        least += zeros * (low == 0)
+    else:
+        least = (low == X).sum(0)
+    low, high, reach = low[columns], high[columns], REACH * (high - low)[columns]
+    return {
+        "column": columns,
+        "listed": np.empty((len(columns), 0)),
+        "least": np.where(low == 0, 0, low - reach),
+        # A column that is mostly at its least has shown little of its tail.
+        "most": np.where(2 * least[columns] > X.shape[0], np.inf, high + reach),
+        "scale": reach / REACH / 4,
+        "novelty": np.full(len(columns), 0.01 / table.weights.sum()),
+    }
 
 
 def _limits(m: Map, declared: bool) -> tuple[float, float]:

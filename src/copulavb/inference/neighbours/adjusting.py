@@ -23,7 +23,7 @@ from copulavb.inference.neighbours.pilot import Pilot, Sample, offsets_given, pi
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
 from copulavb.margins.shifts import Adjustment, Offsets, Trend
-from copulavb.margins.wide import projected
+from copulavb.margins.wide import Projector
 
 SAMPLE_ROWS, SAMPLE_GROUPS = 2000, 60
 MOST_ROWS = 200_000  # from which offsets are finally estimated
@@ -50,7 +50,7 @@ def adjustments_for(
     if not len(choices.numeric):
         return []
     if len(choices.numeric) > WIDE:
-        options = [projected(choices, small, DIRECTIONS)]
+        options = [Projector(choices, small, DIRECTIONS).margins()]
     else:
         options = [choices.untransformed(False)]
         if layout.grouped and (table.census.low[choices.numeric] >= 0).any():

@@ -113,7 +113,7 @@ def trials_on(
 ) -> Trials:
     """`view` is of any sample of the same rows."""
     X, table = patches.X, view.table
-    part = view.on(replace(table, X=X, weights=np.ones(len(X)), whole=False))
+    part = view.on(replace(table, cells=X, weights=np.ones(len(X)), whole=False))
     sample = part.sample
     if patches.weights is not None:
         sample = replace(sample, weights=patches.weights / table.unit)
