@@ -77,7 +77,7 @@ class View:
 
     @cached_property
     def sample_log_jacobian(self) -> float:
-        return float(self.table.weights @ self.margins.log_jacobian(self.table.X))
+        return float(self.table.weights @ self.margins.log_jacobian(self.table.cells))
 
     @cached_property
     def log_jacobian(self) -> float:
@@ -92,7 +92,7 @@ class View:
             values = margins.log_jacobian(batch.X)
             return float(values.sum() if batch.weights is None else batch.weights @ values)
 
-        return table.rows.reduce(visit, add, 40 * table.X.shape[1])
+        return margins.reading(table.rows).reduce(visit, add, 40 * table.cells.shape[1])
 
     def family(self, covariance_type: str, df: float = np.inf, guarded: bool = False) -> Family:
         """If `guarded`, it has a background where the table has gross rows."""
@@ -144,7 +144,7 @@ def others_of(table: Table, margins: Margins, bayesian: bool) -> tuple[ColumnLik
 
 def view_of(table: Table, margins: Margins, floor: Array | None = None) -> View:
     """With the `floor` of another view through the same margins, its fits carry over."""
-    encoded, D, weights = frozen(margins.encode(table.X)), margins.D, table.weights
+    encoded, D, weights = frozen(margins.encode(table.cells)), margins.D, table.weights
     cells = margins.scaling.apply(encoded)
     sample = Rows(encoded, margins.scaling, weights, table.rows.n_jobs, not np.isnan(cells).any())
     if "errors" in table.sides:
