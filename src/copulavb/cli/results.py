@@ -13,6 +13,7 @@ from copulavb.arrays import Array
 from copulavb.cli.inputs import Inputs
 from copulavb.cli.shares import Shares
 from copulavb.cli.units import first_rows, judged, subject_means
+from copulavb.data.sparse_frame import SparseFrame
 from copulavb.geometry import given_names
 from copulavb.io.output import WriteBlock, result_names
 from copulavb.io.source import Block, block_rows
@@ -65,7 +66,20 @@ class Assigner(NamedTuple):
         return self.inputs.X if self.adjusted is None else self.adjusted
 
     def results(self, rows: slice | Array) -> Results:
-        X, given = self.X.iloc[rows], self.probabilities
+        given = self.probabilities
+        if given is not None and self.outliers is not None:
+            return Results(given[rows], self.outliers[rows])
+        return self._results_of(self.X.iloc[rows], rows)
+
+    def at_once(self) -> "Assigner":
+        """With the results of a sparse matrix, which is in memory. Its blocks would be dense."""
+        if not isinstance(self.X, SparseFrame):
+            return self
+        probabilities, outliers = self._results_of(self.X, slice(None))
+        return self._replace(probabilities=probabilities, outliers=outliers)
+
+    def _results_of(self, X: Any, rows: slice | Array) -> Results:
+        given = self.probabilities
         probabilities = self.model.predict_proba(X) if given is None else given[rows]
         share = {"share": self.outlier_share} if self.outlier_share else {}
         outlier = (
@@ -123,7 +137,7 @@ def assign(
     assigner: Assigner, write: WriteBlock | None, quota: int = 0, shares: Shares | None = None
 ) -> Digest:
     """Go through all rows, writing each with its results if there is somewhere to write."""
-    model, inputs = assigner.model, assigner.inputs
+    model, inputs, assigner = assigner.model, assigner.inputs, assigner.at_once()
     counted = assigner.counted
     noun = "row" if counted is None else "subject"
     digest = Digest(np.zeros(model.n_components_, int), quota, noun=noun)
