@@ -192,3 +192,10 @@ def test_a_further_batch_joins_a_compact_sample():
 def test_rows_that_differ_only_in_their_totals_are_fitted(n):
     cells = np.outer(1 + np.arange(n), np.arange(2000) < 300)
     assert np.isfinite(fit(sparse.csr_array(cells)).predict_proba(cells)).all()
+
+
+def test_compact_counts_are_searched_by_their_totals_and_still_have_a_density():
+    model = fit(sparse.csr_array(X))
+    assert model.model_.labelling.margins.total and not model.model_.density.value.margins.total
+    assert ari(KIND, model.labels_) > 0.95
+    assert not fit(X, options={"selection": "bound"}).model_.labelling.margins.total

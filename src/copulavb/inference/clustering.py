@@ -110,7 +110,7 @@ def proposer_of(choices: Choices, settings: Settings, rng: np.random.Generator) 
     large = choices.table
     size = np.clip(CELLS // len(large.varying), FEWEST_ROWS, MOST_ROWS)
     sample = large.thinned(max(size, ROWS_EACH * (settings.K or 0)), rng)
-    return Proposer(choices, sample, roughly(settings, large), rng)
+    return Proposer(choices, sample, roughly(settings, large), rng, by_score=True)
 
 
 def roughly(settings: Settings, table: Table) -> Settings:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from copulavb.data.compact import is_compact
 from copulavb.data.table import Table
 from copulavb.inference.search import Settings
 from copulavb.margins.choosing import Choices
@@ -14,7 +15,9 @@ DIRECTIONS = 20  # if K is unknown
 
 
 class MarginOptions:
-    def __init__(self, choices: Choices, sample: Table, settings: Settings) -> None:
+    def __init__(
+        self, choices: Choices, sample: Table, settings: Settings, by_score: bool = False
+    ) -> None:
         self.choices, self.sample = choices, sample
         (kind, *others), K, rows = settings.covariance_types, settings.K, len(sample.weights)
         self.named, self.round, D = not others, kind == "spherical", len(choices.free)
@@ -30,6 +33,14 @@ class MarginOptions:
         self._projected = Projector(choices, sample, max(most, 2)).margins
         # Round components need one unit for all columns, and a curve has none.
         self.transforms = not self.round and D > 0
+        # Where most counts are 0, a row's total decides which are not, and a column's own range or
+        # ranks make the rarest as loud as any. Such spaces would only mislead the score.
+        self.by_totals = by_score and self.wide and is_compact(sample.cells) and are_counts(choices)
+        self.transforms &= not self.by_totals
+
+    def first(self) -> Margins:
+        """Those through which the whole search is made."""
+        return self._projected("totals") if self.by_totals else self.untransformed()
 
     def untransformed(self) -> Margins:
         return self._projected("ranges") if self.wide else self.choices.untransformed(self.round)
@@ -46,8 +57,9 @@ class MarginOptions:
         return self._projected("raw") if main.with_atoms else None
 
     def totals(self) -> Margins | None:
-        """None if rows have no totals, or if the user asked for a covariance over all columns."""
-        return self._projected("totals") if not self.named and are_counts(self.choices) else None
+        """None if they are the `first`, if rows have none, or if a covariance was named."""
+        further = not (self.named or self.by_totals) and are_counts(self.choices)
+        return self._projected("totals") if further else None
 
     def contrasting(self) -> dict[str, Margins]:
         """Two that lie far apart: the numbers as they are, and with every guess and curve."""

@@ -33,12 +33,15 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
         final.fit.q,
         final.clusters,
     )
-    whole, untransformed = final.view.on(large), proposer.first.space.view
+    whole, untransformed = final.view.on(large), proposer.first.space.view.margins
     r = (
         softmax(all_logits(whole.sample, q.terms), axis=1)[:, :-1]
         @ np.eye(clusters.max() + 1)[clusters]
     )
-    margins = untransformed.margins if whole.margins.total else whole.margins
+    margins = untransformed if whole.margins.total else whole.margins
+    if untransformed.total:  # the search had no margins that give a density of the counts
+        untransformed = proposer.margin_options.untransformed()
+        margins = proposer.margin_options.transformed()
     if proposer.margin_options.transforms and not proposer.margin_options.wide:
         few = np.unique(rng.integers(len(r), size=2 * MOST_ROWS))
         margins = proposer.choices.transformed(
@@ -48,8 +51,8 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
     if (
         proposer.margin_options.wide
     ):  # normal scores suit skewed columns, but bend exact relations between columns
-        transformed = margins.cost > untransformed.margins.cost and len(large.X) >= RANKED_ROWS
-        options = [untransformed.margins] + [margins] * transformed
+        transformed = margins.cost > untransformed.cost and len(large.X) >= RANKED_ROWS
+        options = [untransformed] + [margins] * transformed
         fitted = [(*factors_of(m, large.X, large.weights), m) for m in options]
         factors, _, margins = max(fitted, key=lambda option: option[1])
     other_columns = whole.margins.total or (

@@ -29,11 +29,17 @@ class Proposer:
     """Candidates for one sample. The first is the whole search's, through untransformed margins."""
 
     def __init__(
-        self, choices: Choices, sample: Table, settings: Settings, rng: np.random.Generator
+        self,
+        choices: Choices,
+        sample: Table,
+        settings: Settings,
+        rng: np.random.Generator,
+        by_score: bool = False,
     ) -> None:
         self.choices, self.sample, self.settings, self.rng = choices, sample, settings, rng
-        self.margin_options, rows = MarginOptions(choices, sample, settings), len(sample.weights)
-        view = view_of(sample, self.margin_options.untransformed())
+        self.margin_options = MarginOptions(choices, sample, settings, by_score)
+        rows = len(sample.weights)
+        view = view_of(sample, self.margin_options.first())
         self.optima = Search(view, settings, rng).run()
         first = of_fit(
             Space("untransformed", view, np.zeros(rows, int)), "search", self.optima.best
