@@ -32,7 +32,10 @@ def are_counts(choices: Choices) -> bool:
     X = narrowed(choices.table.cells, choices.numeric)
     values = X.data if is_compact(X) else X
     whole = (values >= 0).all() and (np.floor(values) == values).all()
-    return bool(whole and np.median(X.sum(1)) >= LEAST_TOTAL)
+    if not (whole and np.median(totals := X.sum(1)) >= LEAST_TOTAL):
+        return False
+    # Rows that are all multiples of one would leave only rounding errors.
+    return bool(np.ptp(X @ np.sin(np.arange(X.shape[1])) / totals.clip(1)) > 1e-12)
 
 
 class Projector:
