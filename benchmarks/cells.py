@@ -24,7 +24,7 @@ LINEAGES = ((0.27, 0.16, 0.08), (0.18, 0.07), (0.11, 0.05), (0.06,), (0.02,))
 
 
 def counts(cells, genes=15_000, seed=0):
-    """Negative binomial counts as a CSR matrix, about 7% of them not zero, and each cell's type."""
+    """Negative binomial counts as a CSR matrix, a tenth of them not zero, and each cell's type."""
     rng = np.random.default_rng(seed)
 
     def changes(share, size):
