@@ -10,9 +10,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import cache
-from typing import TypeVar
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import copy_context
+from functools import cache, cached_property
+from itertools import chain
+from typing import Any, TypeVar
 
 import joblib
 import psutil
@@ -21,6 +23,7 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_NAME = "copulavb-pool"
 
 
 def _environment() -> Mapping[str, str]:
@@ -52,17 +55,50 @@ def thread_count(n_jobs: int | None) -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_cores(), thread_name_prefix="copulavb")
+    return ThreadPoolExecutor(_cores(), _NAME)
+
+
+def _threads_here(n_jobs: int | None) -> int:
+    """Work in the pool stays on its thread, or it could wait for the pool that it is occupying."""
+    return 1 if threading.current_thread().name.startswith(_NAME) else thread_count(n_jobs)
+
+
+def at_once(jobs: Sequence[Callable[[], Result]], n_jobs: int | None) -> list[Result]:
+    """The results of jobs of any lengths. Each thread takes the next, and the caller the first."""
+    helpers = min(_threads_here(n_jobs), len(jobs)) - 1
+    if helpers < 1:
+        return [job() for job in jobs]
+    numbers, results = iter(range(1, len(jobs))), dict[int, Result]()
+
+    def work(*first: int) -> None:
+        try:
+            for number in chain(first, numbers):
+                results[number] = jobs[number]()
+        finally:
+            deque(numbers, 0)  # after an error or Ctrl-C, no more are begun
+
+    with serial_blas():
+        others = [_pool().submit(copy_context().run, work) for _ in range(helpers)]
+        work(0)
+        for other in others:
+            if not other.cancel():
+                other.result()
+    return [results[number] for number in range(len(jobs))]
+
+
+class unshared_property(cached_property[Result]):
+    """Without the lock by which Python 3.11 works out only one instance's at a time."""
+
+    def __init__(self, function: Callable[[Any], Result]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 def thread_map(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
 ) -> Iterator[Result]:
-    """Yield `function(item)` in the order of `items`, with few results in memory at a time.
-
-    `function` must not call `thread_map`: it would wait for the pool that it is occupying.
-    """
-    threads = thread_count(n_jobs)
+    """Yield `function(item)` in the order of `items`, with few results in memory at a time."""
+    threads = _threads_here(n_jobs)
     if threads == 1 or len(items) == 1:
         yield from map(function, items)
         return

@@ -116,7 +116,7 @@ def proposer_of(choices: Choices, settings: Settings, rng: np.random.Generator) 
 def roughly(settings: Settings, table: Table) -> Settings:
     """With a tolerance that is enough to compare fits, or to start from one."""
     nats = max(settings.stopping.nats, ROUGH_TOL * table.census.weight)
-    return replace(settings, stopping=replace(settings.stopping, nats=nats))
+    return replace(settings, stopping=replace(settings.stopping, nats=nats), sparing=True)
 
 
 def _any_k(choices: Choices, large: Table, settings: Settings, rng: np.random.Generator) -> AnyK:

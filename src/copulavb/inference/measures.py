@@ -1,21 +1,23 @@
 """What can be measured of each candidate without knowing the truth: (13) to (17)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
 from copulavb.arrays import Array
 from copulavb.components.posterior import first_posterior
+from copulavb.data.threads import at_once
 from copulavb.inference.candidates import Candidate
 from copulavb.inference.optimising import ROUGH_PASS, Fit, optimise
 from copulavb.inference.partitions import agreements, key_of
-from copulavb.inference.ruler import Ruler
 from copulavb.inference.spaces import Space, main_of
 
 MOST_FULL = 50  # columns
+PARTS = 8  # of the candidates, for the threads to share
 
 
 class Measured(NamedTuple):
@@ -41,23 +43,35 @@ def measure(candidates: Sequence[Candidate]) -> Measured:
     main = main_of(spaces)
     fisher = next((space for space in spaces if space.whitened), main)
     weights, margins = main.view.sample.weights, spaces[0].view.margins
-    rulers = {s.name: (s, Ruler(s.points, s.weights, s.links[1])) for s in spaces}
-    seen: dict[tuple[int, str], Array] = {}  # many candidates are the same partition
-    refitted: dict[tuple[int, bytes], float] = {}
-    sizes, shapes, bounds = [], [], []
-    for candidate in candidates:
-        labels, names = candidate.labels, (candidate.space.name, main.name, fisher.name)
-        key = key_of(labels)
-        for name in (name for name in names if (key, name) not in seen):
-            space, ruler = rulers[name]
-            seen[key, name] = ruler.measured(labels[space.rows])
-        shapes.append([seen[key, name] for name in names])
-        if (both := (key, candidate.outlying.tobytes())) not in refitted:
-            refitted[both] = _refitted(main, candidate)
+    keys = [key_of(candidate.labels) for candidate in candidates]  # many are the same partition
+    read = [(c.space.name, main.name, fisher.name) for c in candidates]
+    kept = [(key, c.outlying.tobytes()) for key, c in zip(keys, candidates, strict=True)]
+    distinct = list(dict(zip(kept, candidates, strict=True)).items())
+
+    def shapes_in(space: Space) -> dict[Any, Any]:
+        each = zip(keys, read, candidates, strict=True)
+        wanted = {(key, space.name): c.labels for key, names, c in each if space.name in names}
+        return {key: space.ruler.measured(labels[space.rows]) for key, labels in wanted.items()}
+
+    def refitted(part: int) -> dict[Any, Any]:
+        return {key: _refitted(main, candidate) for key, candidate in distinct[part::PARTS]}
+
+    def agreement() -> dict[Any, Any]:
+        return {"agreement": agreements([c.labels for c in candidates], weights)}
+
+    jobs: list[Callable[[], dict[Any, Any]]] = [
+        agreement,
+        *(partial(shapes_in, space) for space in spaces),
+    ]
+    jobs += [partial(refitted, part) for part in range(PARTS)]
+    found = {key: value for part in at_once(jobs, main.n_jobs) for key, value in part.items()}
+    shapes = [[found[key, name] for name in names] for key, names in zip(keys, read, strict=True)]
+    sizes, bounds = [], []
+    for candidate, key in zip(candidates, kept, strict=True):
         single = len(candidate.clusters) == candidate.clusters.max() + 1
         own = candidate.bound if single and candidate.space.comparable else -np.inf
-        bounds.append([refitted[both], own])
-        count = np.bincount(labels, weights)
+        bounds.append([found[key], own])
+        count = np.bincount(candidate.labels, weights)
         sizes.append([entr(count / count.sum()).sum(), count.min(), weights @ candidate.outlying])
     categories = len(margins.categories) / max(len(margins.categories) + len(margins.maps), 1)
     return Measured(
@@ -68,7 +82,7 @@ def measure(candidates: Sequence[Candidate]) -> Measured:
         np.array([candidate.space.name for candidate in candidates]),
         np.array([candidate.method for candidate in candidates]),
         np.array([c.fit.q.family.covariance_type if c.fit else "" for c in candidates]),
-        agreements([candidate.labels for candidate in candidates], weights),
+        found["agreement"],
         (float(weights.sum()), main.points.shape[1], categories),
     )
 

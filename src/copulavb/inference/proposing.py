@@ -1,28 +1,39 @@
 """Propose candidates, from anything that can find a partition. None is rejected here."""
 
-from collections.abc import Iterator
-from copy import copy, deepcopy
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
+from numpy.random import Generator
 
 from copulavb.arrays import Array
+from copulavb.components.family import Family
 from copulavb.components.posterior import first_posterior
 from copulavb.data.table import Table
+from copulavb.data.threads import at_once, unshared_property
 from copulavb.inference.candidates import Candidate, joined, of_fit, of_partition
 from copulavb.inference.margin_options import MarginOptions
-from copulavb.inference.optimising import Fit, optimise
+from copulavb.inference.optima import Optima
+from copulavb.inference.optimising import Fit, Stopping, optimise
+from copulavb.inference.plain import on_sample
 from copulavb.inference.search import FEW, Search, Settings
 from copulavb.inference.spaces import Space, main_of
 from copulavb.inference.view import View, view_of
 from copulavb.margins.choosing import Choices
 from copulavb.margins.encoding import Margins
 
-LADDER = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26)  # the K that are tried when it is unknown
+LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26)  # the K that are tried when it is unknown
 MOST_EIGENVECTORS = 40
 FLOOR = 0.05  # of a column's variance within clusters
 QUICK_TOL = 1e-3  # nats a row, or one in all, that all fits but the first may leave to gain
 QUICK_PASSES = 40
+QUICK_NATS = 1.0
+SEEDED = FEW
+
+Job = Callable[[Generator], Iterable[Candidate]]
 
 
 class Proposer:
@@ -38,13 +49,16 @@ class Proposer:
     ) -> None:
         self.choices, self.sample, self.settings, self.rng = choices, sample, settings, rng
         self.margin_options = MarginOptions(choices, sample, settings, by_score)
-        rows = len(sample.weights)
-        view = view_of(sample, self.margin_options.first())
-        self.optima = Search(view, settings, rng).run()
-        first = of_fit(
-            Space("untransformed", view, np.zeros(rows, int)), "search", self.optima.best
-        )
-        self.first = replace(first, space=replace(first.space, guess=first.labels))
+        self._unparted = np.zeros(len(sample.weights), int)
+        self._own = self._space("untransformed", self.margin_options.first())
+
+    @unshared_property
+    def optima(self) -> Optima:
+        return Search(self._own.view, self.settings, self.rng).run()
+
+    @unshared_property
+    def first(self) -> Candidate:
+        return of_fit(self._own, "search", self.optima.best)
 
     def by_bound(self) -> Iterator[Candidate]:
         """The whole search, also through the maps for one cluster and for the first fit's."""
@@ -58,37 +72,68 @@ class Proposer:
                     )
 
     def widely(self) -> list[Candidate]:
-        spaces, candidates = list(self._spaces()), list[Candidate]()
-        searched = [list(self._searched(space, space is main_of(spaces))) for space in spaces]
-        ladder = self._ladder(max(fit.K for fits in searched for fit in fits))
-        for space, fits in zip(spaces, searched, strict=True):
-            candidates += [*fits, *self._along(ladder, space), *self._joined(ladder, space, fits)]
-        return candidates
+        """In three rounds of jobs. Each has its own random numbers, so threads change nothing."""
+        spaces, few = {space.name: space for space in self._spaces()}, self._ladder(0)
+        # Gaps are filled within the first fit's clusters, so such spaces have to wait for it.
+        early = [space for space in spaces.values() if space.view.sample.complete]
+        along = self._at_once(
+            [lambda _: [self.first], *(partial(self._along, few, s) for s in early)]
+        )
+        first, late = self.first, [s for s in spaces.values() if not s.view.sample.complete]
+        main = main_of(list(spaces.values()))
+        late += [replace(main, name="fisher")] * (first.K > 1 and main.view.margins.D > 1)
+        late = [replace(space, guess=first.labels) for space in late]
+        spaces |= {space.name: space for space in late}
+        first = self.first = replace(first, space=spaces[first.space.name])
+
+        jobs: list[Job] = [
+            partial(self._searched, space, method)
+            for space in spaces.values()
+            for method in self._methods(space, space.name == main.name)
+        ]
+        made = self._at_once([*jobs, *(partial(self._along, few, space) for space in late)])
+        fits = [first, *chain(*made[: len(jobs)])]
+        ladder = self._ladder(max(fit.K for fit in fits))
+        last: list[Job] = [partial(self._along, ladder[len(few) :], s) for s in spaces.values()]
+        if self.settings.K:  # one set of parts for each space that was searched
+            last = [
+                partial(self._parts, fit) for fit in {c.space.name: c for c in fits[::-1]}.values()
+            ]
+        else:
+            last += [partial(self._joined, ladder, fit) for fit in fits]
+        return [*fits, *chain(*along[1:], *made[len(jobs) :], *self._at_once(last))]
+
+    def _at_once(self, jobs: list[Job]) -> list[list[Candidate]]:
+        seeds = self.rng.integers(2**63, size=len(jobs)).tolist()
+
+        def run(job: Job, seed: int) -> list[Candidate]:
+            return list(job(np.random.default_rng(seed)))
+
+        return at_once(
+            [partial(run, *both) for both in zip(jobs, seeds, strict=True)], self._own.n_jobs
+        )
 
     def through(self, margins: Margins, labels: Array | None = None) -> Candidate:
         """One optimisation from the `labels`, or else one quick search.
 
         It leaves the other candidates' random numbers as they are.
         """
-        aside, space = copy(self), self._space("other", margins)
-        aside.rng = deepcopy(self.rng)
+        space = self._space("other", margins)
         if labels is None:
-            return aside._quick(space, space.view, "quick")
-        return aside._optimised(space, space.view, labels, "once")
+            return next(self._searched(space, "quick", deepcopy(self.rng)))
+        return self._optimised(space, self._guarded(space.view), labels, "once")
 
     def _space(self, name: str, margins: Margins, home: View | None = None) -> Space:
-        return Space(name, view_of(self.sample, margins), self.first.labels, home)
+        return Space(name, view_of(self.sample, margins), self._unparted, home)
 
     def _spaces(self) -> Iterator[Space]:
-        choices, margin_options, untransformed = self.choices, self.margin_options, self.first.space
+        choices, margin_options, untransformed = self.choices, self.margin_options, self._own
         yield (main := untransformed)
         if margin_options.transforms:
             if (margins := margin_options.transformed()).cost > untransformed.view.margins.cost:
                 yield (main := self._space("transformed", margins))
             if raw := margin_options.raw(main.view.margins):
                 yield self._space("raw", raw)
-        if self.first.K > 1 and main.view.margins.D > 1:
-            yield replace(main, name="fisher")
         if totals := margin_options.totals():
             yield self._space("totals", totals)
         if choices.categories and len(choices.numeric) and not margin_options.named:
@@ -96,79 +141,92 @@ class Proposer:
                 "numbers", replace(main.view.margins, categories=(), others=()), main.view
             )
 
-    def _searched(self, space: Space, main: bool) -> Iterator[Candidate]:
-        """Fits that make moves, and so choose their own K if it is unknown."""
-        if space.whitened:  # its cells are the main space's
-            return
-        view, own = space.view, self.first
-        yield (own := own if space is own.space else self._quick(space, view, "quick"))
-        if main and view.margins.D:
-            yield self._quick(space, _floored(view, own.inliers), "floored")
-        if self.settings.K and view.margins.D and not self.margin_options.named:
-            yield self._quick(space, view, "quick tied")
+    def _methods(self, space: Space, main: bool) -> list[str]:
+        """The quick searches in a space. Fisher's has none, since its cells are the main one's."""
+        numbers, named = space.view.margins.D > 0, self.margin_options.named
+        wanted = {
+            "quick": space.name != self._own.name,
+            "floored": main and numbers,
+            "quick tied": self.settings.K and numbers and not named,
+        }
+        return [method for method in wanted if wanted[method] and not space.whitened]
+
+    def _searched(self, space: Space, method: str, rng: Generator) -> Iterator[Candidate]:
+        """It makes moves, and so chooses its own K if that is unknown.
+
+        It starts afresh, unless clusters are too many for that.
+        """
+        q, kinds, first = self.optima.q, self.settings.covariance_types, self.first
+        view = _floored(space.view, first.inliers) if method == "floored" else space.view
+        # Where shapes of their own do not pay, full components would find too few clusters.
+        kind = q.family.covariance_type if q.K > 1 and not self.settings.K else kinds[0]
+        settings = replace(
+            self.settings,
+            max_K=min(max(FEW, first.K) + 2, self.settings.max_K),
+            covariance_types=(kinds[-1] if method == "quick tied" else kind,),
+            df=self.settings.df or np.inf,
+            stopping=self._loosely,
+        )
+        search = Search(view, settings, rng)
+        search.guarded = replace(search.guarded, boxes=self._guarded(view).boxes)
+        yield of_fit(space, method, search.quickly([first.inliers] * (q.K > SEEDED)).best)
 
     def _ladder(self, found: int) -> list[int]:
         """The K at which partitions are made, given the most that a search `found`."""
         K, rows = self.settings.K, len(self.sample.weights)
         top = K or min(max(8, 1.5 * found), self.settings.max_K, self.sample.weights.sum() / 4)
-        return [k for k in ([K] if K else LADDER) if 1 < k <= min(top, rows)]
+        return [k for k in ([K] if K else LADDER) if k <= min(top, rows) and (k > 1 or not K)]
 
-    def _along(self, ladder: list[int], space: Space) -> Iterator[Candidate]:
-        view, given = space.view, bool(self.settings.K)
-        if not given and space.name in ("untransformed", "transformed"):
-            yield self._optimised(space, view, 0 * space.guess, "one")
-        few = [K for K in ladder if K <= MOST_EIGENVECTORS]
-        for labels in space.partitions("spectral", few, 2 + given, self.rng):
+    def _along(self, ladder: list[int], space: Space, rng: Generator) -> Iterator[Candidate]:
+        view, given, kinds = space.view, bool(self.settings.K), self.settings.covariance_types
+        full, tied = (view.family(kinds[i], self.settings.df or np.inf, True) for i in (0, -1))
+        if 1 in ladder and space.name in ("untransformed", "transformed"):
+            yield self._optimised(space, full, self._unparted, "one")
+        few = [K for K in ladder if 1 < K <= MOST_EIGENVECTORS]
+        for labels in space.partitions("spectral", few, 2 + given, rng):
             yield of_partition(space, "spectral", labels)
-        for labels in space.partitions("kmeans", ladder, 5 if given else 2, self.rng):
-            yield self._optimised(space, view, labels, "tied")
+        for labels in space.partitions(
+            "kmeans", [K for K in ladder if K > 1], 5 if given else 2, rng
+        ):
+            yield self._optimised(space, tied, labels, "tied")
 
-    def _joined(
-        self, ladder: list[int], space: Space, fits: list[Candidate]
-    ) -> Iterator[Candidate]:
-        """Clusters of several components. With K given, they come from a fit with 3 K."""
-        if K := self.settings.K:
-            if not (fits and space.view.margins.D and 3 < 3 * K < len(self.sample.weights)):
-                return
-            (labels,) = space.partitions("kmeans", [3 * K], 1, self.rng)
-            fits = [self._optimised(space, _floored(space.view, fits[0].inliers), labels, "parts")]
-        for fit in fits:
-            wanted = ladder if K else {*ladder, fit.K - 1, fit.K - 2} - {1}
-            yield from (c for c in joined(fit) if c.clusters.max() + 1 in wanted)
+    def _joined(self, ladder: list[int], fit: Candidate, _: Generator) -> Iterator[Candidate]:
+        """Clusters of several components."""
+        wanted = ladder if self.settings.K else {*ladder, fit.K - 1, fit.K - 2} - {1}
+        return (c for c in joined(fit) if c.clusters.max() + 1 in wanted)
 
-    def _search(self, view: View, kind: str) -> Search:
-        """For Gaussians, to a loose tolerance."""
-        settings, total = self.settings, view.table.census.weight
-        nats = max(QUICK_TOL * total, total / view.sample.weights.sum())
-        settings = replace(
-            settings,
-            max_K=min(max(FEW, self.first.K) + 2, settings.max_K),
-            covariance_types=(kind,),
-            df=settings.df or np.inf,
-            stopping=replace(settings.stopping, nats=nats),
+    def _parts(self, fit: Candidate, rng: Generator) -> Iterator[Candidate]:
+        """With K given, the components that are joined come from a fit with 3 K."""
+        space, K = fit.space, self.settings.K or 0
+        if space.view.margins.D and 3 < 3 * K < len(self.sample.weights):
+            (labels,) = space.partitions("kmeans", [3 * K], 1, rng)
+            family = self._guarded(_floored(space.view, fit.inliers))
+            yield from self._joined([K], self._optimised(space, family, labels, "parts"), rng)
+
+    def _guarded(self, view: View) -> Family:
+        """With a background also if the first fit has one."""
+        family = view.family(self.settings.covariance_types[0], self.settings.df or np.inf, True)
+        return replace(family, boxes=view.boxes) if self.optima.q.family.has_background else family
+
+    @cached_property
+    def _loosely(self) -> Stopping:
+        """On all the rows."""
+        total, stopping = self.sample.census.weight, self.settings.stopping
+        return replace(
+            stopping, nats=max(QUICK_TOL * total, QUICK_NATS * total / self.sample.weights.sum())
         )
-        search = Search(view, settings, self.rng)
-        if self.optima.q.family.has_background:
-            search.guarded = replace(search.guarded, boxes=view.boxes)
-        return search
 
-    def _quick(self, space: Space, view: View, method: str) -> Candidate:
-        """It starts afresh, unless clusters are too many for that."""
-        q, kinds = self.optima.q, self.settings.covariance_types
-        # Where shapes of their own do not pay, full components would find too few clusters.
-        kind = q.family.covariance_type if q.K > 1 and not self.settings.K else kinds[0]
-        search = self._search(view, kinds[-1] if method == "quick tied" else kind)
-        return of_fit(space, method, search.quickly([self.first.inliers] * (q.K > FEW)).best)
-
-    def _optimised(self, space: Space, view: View, labels: Array, method: str) -> Candidate:
+    def _optimised(self, space: Space, family: Family, labels: Array, method: str) -> Candidate:
         """One optimisation from a partition."""
-        search = self._search(view, self.settings.covariance_types[-1 if method == "tied" else 0])
-        family, K = search.guarded, max(int(labels.max()) + 1, self.settings.K or 0)
+        view, stopping = space.view, on_sample(space.view, self._loosely)
+        K, passes = (
+            max(int(labels.max()) + 1, self.settings.K or 0),
+            min(QUICK_PASSES, stopping.max_iter),
+        )
         summary = view.summary(np.where(view.gross & ~view.gross.all(), -1, labels), K, family)
+        goes_on = method == "tied" and 2 * passes < stopping.max_iter  # if it is chosen
+        stopping = Stopping(passes, stopping.nats, scatters=not goes_on)
         start = Fit(first_posterior(family, summary, self.settings.a0))
-        passes = min(QUICK_PASSES, search.stopping.max_iter)
-        goes_on = method == "tied" and 2 * passes < search.stopping.max_iter  # if it is chosen
-        stopping = replace(search.stopping, max_iter=passes, scatters=not goes_on)
         return of_fit(space, method, optimise(view.sample, start, stopping))
 
 

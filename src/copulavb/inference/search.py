@@ -15,12 +15,15 @@ from copulavb.inference.optima import ROUGH, Optima
 from copulavb.inference.optimising import Stopping, hard_labels, optimise, start_under
 from copulavb.inference.partitions import key_of
 from copulavb.inference.plain import kmeans_start, on_sample
+from copulavb.inference.ruler import Ruler
 from copulavb.inference.starts import KINDS, Starts
 from copulavb.inference.view import View
 from copulavb.labels.prior import LabelPrior
 from copulavb.labels.shares import SHARES
 
 FEW = 10  # up to this K, fresh starts can find what moves cannot
+MANY, ROWS_A_CELL = 16, 10  # more components, with fewer rows for each column, must stand apart
+CLEAR = 1.35  # the mean dip (15) of those that do
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Settings:
     a0: float
     effort: float
     stopping: Stopping
+    sparing: bool = False  # whether many components have to stand apart
 
     def with_any_k(self) -> "Settings":
         return replace(self, K=None, max_K=max(self.max_K, (self.K or 0) + 2))
@@ -52,6 +56,10 @@ class Search:
         self.tried: set[tuple[object, ...]] = set()
         self.estimates: Estimates = {}
         self.guarded = view.family(settings.covariance_types[0], settings.df or np.inf, True)
+        cells = view.margins.D + len(view.margins.categories)
+        enough = max(MANY, len(view.Z) // (ROWS_A_CELL * cells or 1))
+        self._most = min(enough, settings.max_K) if settings.sparing else settings.max_K
+        self._judged: Posterior | None = None
 
     def run(self) -> Optima:
         return self.given_k(self.settings.K) if self.settings.K else self.any_k()
@@ -82,8 +90,10 @@ class Search:
         optima = self._from_plain_vb(1)
         self._start(optima, 1, 0, self.guarded)
         counts = [2, 3, 4, 9, 16, 30][: 6 if len(self.starts.flat_columns) > 1 else 3]
-        most = min(self.settings.max_K, len(self.view.Z) // 10)
-        self._start_along_columns(optima, [K for K in counts if most >= K])
+        rows = len(self.view.Z)
+        self._start_along_columns(
+            optima, (K for K in counts if min(self.most(optima), rows // 10) >= K)
+        )
         self._grow(optima, patience=2)
         for _ in range(4):
             self.adapt(optima)
@@ -136,6 +146,18 @@ class Search:
         summary = kmeans_start(self.view, family, K, self.rng)
         return self.starting(first_posterior(family, summary, self.settings.a0))
 
+    def most(self, optima: Optima) -> int:
+        """The limit on K. Components that only trace a cluster's shape would go on paying."""
+        view, q = self.view, optima.q
+        if 0.75 * self._most < q.K and self._most < self.settings.max_K and q is not self._judged:
+            labels, self._judged = (
+                np.unique(hard_labels(view.sample, q)[0], return_inverse=True)[1],
+                q,
+            )
+            if Ruler(view.points, view.sample.weights).shape(labels).dip > CLEAR:
+                self._most = self.settings.max_K
+        return max(self._most, q.K)
+
     def adapt(self, optima: Optima) -> None:
         adapt(optima, self.settings.covariance_types, tails=self.settings.df is None)
 
@@ -173,8 +195,10 @@ class Search:
 
     def _grow(self, optima: Optima, patience: int) -> None:
         """Double K while that pays, with `patience`: the first splits of many can gain nothing."""
-        K, misses, most = 1, 0, min(self.settings.max_K, len(self.view.Z))
-        while misses < patience + (K < 4) and most > K:
+        K, misses = 1, 0
+        while (
+            misses < patience + (K < 4) and (most := min(self.most(optima), len(self.view.Z))) > K
+        ):
             K, before = min(2 * K, most), optima.best
             self._start(optima, K, 5, self.guarded)
             if optima.best is before and not misses:
@@ -189,8 +213,8 @@ class Search:
         view, q = self.view, optima.q
         labels, outlying = hard_labels(view.sample, q)
         points, weights = view.points[outlying], view.sample.weights[outlying]
-        new, misses = 1, 0
-        while misses < 2 and new <= min(outlying.sum() // 4, self.settings.max_K - q.K):
+        new, misses, most = 1, 0, self.most(optima)
+        while misses < 2 and new <= min(outlying.sum() // 4, most - q.K):
             labels[outlying] = q.K + kmeans(points, weights, new, self.rng)
             summary = view.summary(labels, q.K + new, q.family)
             won = optima.offer(first_posterior(q.family, summary, self.settings.a0)) is optima.best
@@ -202,7 +226,7 @@ class Search:
         while rounds and self.settings.K != 1:
             q = optima.q
             moves = Moves(self.view, q, self.rng, self.estimates)
-            births = None if self.settings.K else self.settings.max_K - q.K
+            births = None if self.settings.K else self.most(optima) - q.K
             ranked = moves.ranked(rounds, births)
             if not any(optima.offer(move.apply(q)) is optima.best for move in ranked):
                 return

@@ -8,12 +8,15 @@ import numpy as np
 from scipy.linalg import eigh
 
 from copulavb.arrays import Array
+from copulavb.data.threads import unshared_property
 from copulavb.inference.kmeans import kmeans
-from copulavb.inference.spectral import nearest, spectrum_of
+from copulavb.inference.ruler import Ruler
+from copulavb.inference.spectral import FEW_VECTORS, Spectrum, nearest, spectrum_of
 from copulavb.inference.starts import principal_scores
 from copulavb.inference.view import View
 
 NEIGHBOURS, MOST_AXES = 10, 30
+THREADED_CELLS = 3000
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Space:
     @property
     def whitened(self) -> bool:
         return self.name == "fisher"
+
+    @property
+    def n_jobs(self) -> int | None:
+        """In a small sample, threads would only wait for each other's Python."""
+        view = self.view
+        cells = len(view.Z) * (view.margins.D + len(view.margins.categories) + 4)
+        return view.sample.n_jobs if cells > THREADED_CELLS else 1
 
     @property
     def comparable(self) -> bool:
@@ -50,11 +60,12 @@ class Space:
         """The weights, with next to none for gross rows."""
         return self.weights * np.where(self.view.gross[self.rows], 1e-200, 1)
 
-    @cached_property
+    @unshared_property
     def points(self) -> Array:
         """Of `rows`, on their principal axes. Each cell is drawn from its interval."""
         view, rng = self.view, np.random.default_rng(0)
-        points = view.take(self.rows, self.weights).scattered.clip(-1e6, 1e6)
+        copies = view.take(self.rows, self.weights) if len(self.rows) > len(view.Z) else view
+        points = copies.scattered.clip(-1e6, 1e6)
         labels = self.guess[self.rows]
         for d in np.flatnonzero(np.isnan(points).any(0)):  # at the mean, they would be a cluster
             holes = np.isnan(points[:, d])
@@ -70,16 +81,27 @@ class Space:
         scores, variances = scores[:, order], variances[order]
         return _fisher(scores, variances, labels, weights) if self.whitened else scores
 
-    @cached_property
+    @unshared_property
     def links(self) -> tuple[Array, Array]:
         """From each point to its nearest others: their distances and their numbers."""
         return nearest(self.points, min(NEIGHBOURS, max(len(self.points) // 8, 2)))
+
+    @unshared_property
+    def _spectrum(self) -> Spectrum:
+        return spectrum_of(*self.links, FEW_VECTORS)
+
+    @unshared_property
+    def ruler(self) -> Ruler:
+        return Ruler(self.points, self.weights, self.links[1])
 
     def partitions(
         self, method: str, counts: Sequence[int], tries: int, rng: np.random.Generator
     ) -> Iterator[Array]:
         """Labels of the sample's rows by "kmeans" or "spectral", for each of these rising K."""
-        spectrum = spectrum_of(*self.links, counts[-1]) if method == "spectral" and counts else None
+        spectrum = None
+        if method == "spectral" and counts:
+            few = counts[-1] <= FEW_VECTORS
+            spectrum = self._spectrum if few else spectrum_of(*self.links, counts[-1])
         for K in counts:
             if spectrum:
                 labels = spectrum.partition(K, tries, rng)

@@ -14,7 +14,8 @@ from copulavb.data.rows import frozen
 from copulavb.inference.kmeans import kmeans
 from copulavb.native import LANES, fma, lanes_below, load, lowest_bit, minus, store, times
 
-SPARE, WHOLE = 5, 16  # vectors beyond those that are wanted, in all a multiple of this
+SPARE, WHOLE = 4, 16  # vectors beyond those that are wanted, in all a multiple of this
+FEW_VECTORS = WHOLE - SPARE  # which cost no more than one
 GROWTH = 8.0  # nats by which a round lifts the first eigenvector above the unwanted ones
 MOST_ROUNDS, MOST_PRODUCTS, NEAR, SETTLED = 12, 400, 0.6, 0.05
 

@@ -24,17 +24,23 @@ def draw(weights: Array, size: int, rng: np.random.Generator) -> Array:
     return np.searchsorted(cumulative, rng.random(size) * cumulative[-1])
 
 
-def linkage(Z: Array, weights: Array, K: int, rng: np.random.Generator) -> Array:
-    """Labels by Ward's linkage, extended from a sample to the nearest centroid if rows are many."""
-    size = max(WARD_ROWS, 15 * K)
-    if len(Z) <= size:
-        return fcluster(ward(Z), K, "maxclust") - 1
-    few = np.unique(draw(weights, size, rng))
-    if len(few) <= K:
-        return kmeans(Z, weights, K, rng)
-    labels = fcluster(ward(Z[few]), K, "maxclust") - 1
-    members = (labels == np.unique(labels)[:, None]) * weights[few]
-    return lloyd(Z, weights, members @ Z[few] / members.sum(1, keepdims=True), steps=0)
+class _Linkage:
+    """Ward's, extended from a sample to the nearest centroid if rows are many."""
+
+    def __init__(self, Z: Array, weights: Array, size: int, rng: np.random.Generator) -> None:
+        self.Z, self.weights = Z, weights
+        self.few = np.arange(len(Z)) if len(Z) <= size else np.unique(draw(weights, size, rng))
+        self.tree = ward(Z[self.few]) if len(self.few) > 1 else None
+
+    def labels(self, K: int, rng: np.random.Generator) -> Array:
+        Z, weights, few = self.Z, self.weights, self.few
+        if len(few) <= K:
+            return kmeans(Z, weights, K, rng)
+        labels = fcluster(self.tree, K, "maxclust") - 1
+        if len(few) == len(Z):
+            return labels
+        members = (labels == np.unique(labels)[:, None]) * weights[few]
+        return lloyd(Z, weights, members @ Z[few] / members.sum(1, keepdims=True), steps=0)
 
 
 def principal_scores(Y: Array, weights: Array) -> tuple[Array, Array]:
@@ -64,7 +70,7 @@ class Starts:
     """Partitions of a view's sample. Gross rows get label -1, so they cannot steer a start."""
 
     def __init__(self, view: View, rng: np.random.Generator) -> None:
-        self.rng, self._view = rng, view
+        self.rng, self._view, self._linkages = rng, view, dict[tuple[int, int], _Linkage]()
         self.ordinary = ~view.gross if (~view.gross).sum() > 2 else np.ones(len(view.Z), bool)
         Z, self.weights = view.points[self.ordinary], view.sample.weights[self.ordinary]
         self.every_column = self.numbers = _Space(Z, self.weights)
@@ -104,7 +110,11 @@ class Starts:
         if whitening:
             scores, variances = space.principal
             Z = scores / variances ** (whitening / 2)
-        cluster = linkage if method == "ward" and number < len(KINDS) and len(Z) > K else kmeans
-        labels = np.full(len(self.ordinary), -1)
-        labels[self.ordinary] = cluster(Z, self.weights, K, self.rng)
+        labels, key = np.full(len(self.ordinary), -1), (number, max(WARD_ROWS, 15 * K))
+        if method == "ward" and number < len(KINDS):
+            if key not in self._linkages:
+                self._linkages[key] = _Linkage(Z, self.weights, key[1], self.rng)
+            labels[self.ordinary] = self._linkages[key].labels(K, self.rng)
+        else:
+            labels[self.ordinary] = kmeans(Z, self.weights, K, self.rng)
         return labels

@@ -18,6 +18,7 @@ from copulavb.data.rows import Batch, Rows, frozen
 from copulavb.data.scaling import unscaled
 from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
+from copulavb.data.threads import unshared_property
 from copulavb.margins.encoding import Margins
 from copulavb.margins.scattering import scattered
 from copulavb.tagged import by_tag
@@ -58,7 +59,7 @@ class View:
         X = self.margins.encode(self.table.sharp) if noisy else self.sample.X
         return np.nan_to_num(self.margins.points(X))
 
-    @cached_property
+    @unshared_property
     def scattered(self) -> Array:
         """The points with each cell somewhere in its interval, so that no value is a mode."""
         margins, points = self.margins, self.margins.points(self.sample.X)
