@@ -5,6 +5,7 @@ holds copies of the kernels, instructions and constants that it uses from other 
 here looks at those too. It is only ever a saving: what it cannot read or write is compiled.
 """
 
+import gc
 import hashlib
 import pickle
 import sys
@@ -111,10 +112,7 @@ class _Unbuilt(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
 
 
@@ -136,6 +134,10 @@ class _Whole(JITCodeLibrary):
             builder.ret(new)
             define(module, count)
         self.add_ir_module(module)
+        parts = self._linking_libraries
+        for part in parts:  # which grows, until it has every kernel below this one
+            below = part._linking_libraries if isinstance(part, _Unbuilt) else ()
+            parts += [other for other in dict.fromkeys(below) if other not in parts]
         super().finalize()
 
     def _optimize_final_module(self) -> None:
@@ -149,6 +151,16 @@ class _Compiler(Compiler):
         library = _Whole(target.codegen(), "kernel")
         library.enable_object_caching()
         super().__init__(typing, target, library, *rest)
+
+    def compile_extra(self, function: Any) -> Any:
+        """Without Python's collector, whose searches of the growing heap take a sixth of the time."""
+        enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if enabled:
+                gc.enable()
 
 
 @cache

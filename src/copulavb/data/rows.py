@@ -21,8 +21,9 @@ MOST_ROWS, MOST_CELLS = 1 << 16, 1 << 20
 
 def frozen(values: Array, dtype: type = np.float64) -> Array:
     """A read-only, C-ordered view or copy: the one type of input that the kernels compile for."""
-    view: Array = np.ascontiguousarray(values, dtype).view()
-    view.setflags(write=False)
+    view: Array = np.ascontiguousarray(values, dtype)
+    if view.flags.writeable:
+        (view := view.view()).setflags(False)
     return view
 
 

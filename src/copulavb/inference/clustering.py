@@ -28,7 +28,7 @@ from copulavb.progress import report
 
 # The sample: a row of few columns says less, and costs less.
 FEWEST_ROWS, MOST_ROWS, CELLS, ROWS_EACH = 2000, 6000, 12_000, 100
-ROUGH_TOL = 5e-4  # nats a row that may be left to gain until the winner is finished
+ROUGH_TOL, ROUGH = 2e-3, 0.5  # nats a row, or in all, left to gain until the winner is finished
 
 
 def cluster(
@@ -114,9 +114,12 @@ def proposer_of(choices: Choices, settings: Settings, rng: np.random.Generator) 
 
 
 def roughly(settings: Settings, table: Table) -> Settings:
-    """With a tolerance that is enough to compare fits, or to start from one."""
-    nats = max(settings.stopping.nats, ROUGH_TOL * table.census.weight)
-    return replace(settings, stopping=replace(settings.stopping, nats=nats), sparing=True)
+    """Enough to compare fits. With K unknown, other candidates make up for half of the effort."""
+    stopping = replace(
+        settings.stopping, nats=max(settings.stopping.nats, ROUGH_TOL * table.census.weight, ROUGH)
+    )
+    effort = settings.effort if settings.K else settings.effort / 2
+    return replace(settings, stopping=stopping, effort=effort, sparing=True)
 
 
 def _any_k(choices: Choices, large: Table, settings: Settings, rng: np.random.Generator) -> AnyK:

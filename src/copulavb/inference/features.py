@@ -8,7 +8,7 @@ from copulavb.inference.choice import Pool
 from copulavb.inference.measures import Measured
 from copulavb.inference.ruler import Shape
 
-FREE = ("search", "quick", "floored", "quick tied")  # methods that make moves
+FREE = ("search", "quick", "floored", "quick tied")  # methods that search
 
 
 def small(share: Array | float) -> Array:

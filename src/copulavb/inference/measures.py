@@ -91,7 +91,8 @@ def _refitted(space: Space, candidate: Candidate) -> float:
     """The bound after one pass of full components from the partition."""
     view = space.view
     family = view.family("full" if view.margins.D <= MOST_FULL else "diag", guarded=True)
-    family = replace(family, boxes=view.boxes) if candidate.outlying.any() else family
+    if not family.has_background and candidate.outlying.any():
+        family = replace(family, boxes=view.boxes)
     q = first_posterior(family, view.summary(candidate.inliers, candidate.K, family))
     objective = optimise(view.sample, Fit(q), ROUGH_PASS).objective
     return objective + view.sample_log_jacobian - view.margins.cost

@@ -28,10 +28,9 @@ from copulavb.margins.encoding import Margins
 LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26)  # the K that are tried when it is unknown
 MOST_EIGENVECTORS = 40
 FLOOR = 0.05  # of a column's variance within clusters
-QUICK_TOL = 1e-3  # nats a row, or one in all, that all fits but the first may leave to gain
-QUICK_PASSES = 40
-QUICK_NATS = 1.0
-SEEDED = FEW
+QUICK_TOL = 4e-3  # nats a row, or one in all, that all fits but the first may leave to gain
+QUICK_PASSES = 15
+SEEDED = 5  # clusters, past which a quick search starts from the first fit
 
 Job = Callable[[Generator], Iterable[Candidate]]
 
@@ -120,7 +119,7 @@ class Proposer:
         """
         space = self._space("other", margins)
         if labels is None:
-            return next(self._searched(space, "quick", deepcopy(self.rng)))
+            return next(self._searched(space, "moved", deepcopy(self.rng)))
         return self._optimised(space, self._guarded(space.view), labels, "once")
 
     def _space(self, name: str, margins: Margins, home: View | None = None) -> Space:
@@ -152,9 +151,9 @@ class Proposer:
         return [method for method in wanted if wanted[method] and not space.whitened]
 
     def _searched(self, space: Space, method: str, rng: Generator) -> Iterator[Candidate]:
-        """It makes moves, and so chooses its own K if that is unknown.
+        """It chooses its own K if that is unknown.
 
-        It starts afresh, unless clusters are too many for that.
+        It then makes no moves unless they are asked for, since the ladder and the joins reach each K anyway.
         """
         q, kinds, first = self.optima.q, self.settings.covariance_types, self.first
         view = _floored(space.view, first.inliers) if method == "floored" else space.view
@@ -169,7 +168,8 @@ class Proposer:
         )
         search = Search(view, settings, rng)
         search.guarded = replace(search.guarded, boxes=self._guarded(view).boxes)
-        yield of_fit(space, method, search.quickly([first.inliers] * (q.K > SEEDED)).best)
+        moving = bool(settings.K) or method == "moved"
+        yield of_fit(space, method, search.quickly([first.inliers] * (q.K > SEEDED), moving).best)
 
     def _ladder(self, found: int) -> list[int]:
         """The K at which partitions are made, given the most that a search `found`."""
@@ -212,9 +212,7 @@ class Proposer:
     def _loosely(self) -> Stopping:
         """On all the rows."""
         total, stopping = self.sample.census.weight, self.settings.stopping
-        return replace(
-            stopping, nats=max(QUICK_TOL * total, QUICK_NATS * total / self.sample.weights.sum())
-        )
+        return replace(stopping, nats=max(QUICK_TOL * total, total / self.sample.weights.sum()))
 
     def _optimised(self, space: Space, family: Family, labels: Array, method: str) -> Candidate:
         """One optimisation from a partition."""

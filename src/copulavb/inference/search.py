@@ -113,7 +113,7 @@ class Search:
                 break
         return optima
 
-    def quickly(self, seeds: list[Array]) -> Optima:
+    def quickly(self, seeds: list[Array], moving: bool = True) -> Optima:
         """With few starts and one round of anchors. `seeds` are partitions to start from too."""
         K, family = self.settings.K, self.guarded
         optima = self.from_partition(self.starts.partition(K or 1, 0), K or 1)
@@ -123,7 +123,7 @@ class Search:
             self._start(optima, K, 1, family)
         elif not seeds:
             self._grow(optima, patience=1)
-        self.move(optima, effort=1 / ANCHOR_KINDS)
+        self.move(optima, effort=moving / ANCHOR_KINDS)
         return optima
 
     def from_partition(self, labels: Array, K: int | None = None) -> Optima:

@@ -74,7 +74,7 @@ def begun(rows: Rows, q: Posterior, pooled: bool, nats: float) -> tuple[Passes, 
     cost = K * (2 + (D if pooled else D * d // 2) // 30) + D * d // 30 + L
     if not (rows.few(cost, LONGEST_NS) and (own := expanded(rows, 0 if pooled else d, L))):
         return None
-    scatter = s.scatter.sum(0) if pooled else s.scatter
+    scatter = np.add.reduce(s.scatter) if pooled and K > 1 else s.scatter
     x = np.concatenate((s.count, s.mass, s.mean, scatter, s.tallies), axis=None)
     prior, alpha = _NONE, levels.usual_alpha
     if q.a0 is None:
@@ -108,7 +108,7 @@ def posterior_at(like: Posterior, x: Array, totals: tuple, prior: Array, alpha: 
     middle, end = K * (2 + D), len(x) - like.summary.tallies.size
     count, scatter = x[:K], x[middle:end]
     if len(scatter) < K * D * d:
-        scatter = ((count + 1e-300) / (count + 1e-300).sum())[:, None] * scatter
+        scatter = (count / (sum(count.tolist()) + 1e-300))[:, None] * scatter
     arrays = count, x[K : 2 * K], x[2 * K : middle].reshape(K, D), scatter.reshape(K, B, d, d)
     summary = Summary(*arrays, x[end:].reshape(like.summary.tallies.shape), (), *totals)
     if like.a0 is None:

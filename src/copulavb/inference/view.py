@@ -97,8 +97,17 @@ class View:
 
     def family(self, covariance_type: str, df: float = np.inf, guarded: bool = False) -> Family:
         """If `guarded`, it has a background where the table has gross rows."""
-        boxes = self.boxes if guarded and self.has_gross else self.boxes[:0]
-        return Family(covariance_type, self.floor, df, boxes, self.levels, self.others)
+        key = covariance_type, df, guarded and self.has_gross
+        if key not in self._families:  # each keeps what it has worked out
+            boxes = self.boxes if key[2] else self.boxes[:0]
+            self._families[key] = Family(
+                covariance_type, self.floor, df, boxes, self.levels, self.others
+            )
+        return self._families[key]
+
+    @cached_property
+    def _families(self) -> dict[tuple[str, float, bool], Family]:
+        return {}
 
     def summary(self, labels: Array, K: int, family: Family) -> Summary:
         """A start from a partition of the sample, in which -1 marks outliers."""

@@ -176,9 +176,7 @@ class Choices:
             return curves.normal_scores(column)
         if kind not in (None, "skewed") or (kind is None and len(column.values) < 3):
             return self._untransformed(column)
-        spread = spread_of(column.values[:, None], column.weights)
-        ends = float(spread.low[0]), float(spread.high[0])
-        best = curves.best_map(column, sample.X[:, d], sample.weights, labels, ends, bool(kind))
+        best = curves.best_map(column, sample.X[:, d], sample.weights, labels, bool(kind))
         if kind and best.kind != kind:
             raise ValueError(
                 f"{column_name(d, self.table.names)} has too few different values to be skewed. "

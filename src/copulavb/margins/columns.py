@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from copulavb.arrays import Array
 from copulavb.compiling import kernel
-from copulavb.data.spread import FENCE
+from copulavb.data.spread import DECILES, FENCE, reach_of
 from copulavb.margins.atoms import LEAST_MASS, atoms_in, excess_of_values
 from copulavb.margins.heaps import spreading
 from copulavb.margins.maps import Map
@@ -32,6 +32,17 @@ class Column:
     def shares(self) -> Array:
         """The share of the rows up to and including each value."""
         return np.cumsum(self.weights) / self.weights.sum()
+
+    @property
+    def ordinary(self) -> tuple[float, float]:
+        """The range of the values inside the fences."""
+        values, levels = self.values, DECILES[[0, -1]]
+        low, high = values[self.shares.searchsorted(levels)]
+        if low == high:  # mostly one value, so judge by the distinct ones
+            low, high = values[(levels * len(values)).astype(int)]
+        reach = reach_of(low, high, values[-1] - values[0])
+        inside = values[(values >= low - reach) & (values <= high + reach)]
+        return float(inside[0]), float(inside[-1])
 
     @cached_property
     def ranked(self) -> bool:
@@ -145,8 +156,9 @@ def column_of(number: int, values: Array, weights: Array, codes: tuple[float, ..
     )  # point masses aside
     if 1 < len(values) <= 0.9 * usual.sum():  # the gap from a typical row's value to the next
         gaps = np.diff(values)
-        nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
-        step = float(np.quantile(nearest, 0.5, weights=usual, method="inverted_cdf"))
+        nearest = np.minimum(np.concatenate([gaps, [np.inf]]), np.concatenate([[np.inf], gaps]))
+        order = nearest.argsort()
+        step = float(nearest[order[(below := usual[order].cumsum()).searchsorted(below[-1] / 2)]])
         span = values[-1] - values[0]
         even = span / np.rint(span / max(step, 1e-12 * span))
         places = (values - values[0]) / even

@@ -106,15 +106,15 @@ def _stretched(
     return x[:kept], g[:kept]
 
 
-def best_map(
-    column: Column, x: Array, weights: Array, labels: Array, ends: tuple[float, float], insist: bool
-) -> Map:
+def best_map(column: Column, x: Array, weights: Array, labels: Array, insist: bool) -> Map:
     """The map under which these cells are most probable, if each cluster's are normal.
 
-    Cells outside the `ends` take no part. With `insist`, the identity is the last resort.
+    Gross cells take no part. With `insist`, the identity is the last resort.
     """
+    ends = column.ordinary
     keep = (x >= ends[0]) & (x <= ends[1]) & (labels >= 0)
-    keep &= column.base.atom_of(x) == len(column.base.atoms)
+    if column.base.holes:
+        keep &= column.base.atom_of(x) == len(column.base.atoms)
     if keep.sum() < 8:
         return identity(column)
     x, members = x[keep], (labels[keep] == np.unique(labels[keep])[:, None]) * weights[keep]

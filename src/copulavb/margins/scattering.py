@@ -22,11 +22,12 @@ def scattered(cells: Cells, ordinary: Array) -> Array:
         return Z
     edge = np.where(side > 0, cells.high, cells.low)
     Y = np.asfortranarray(np.nan_to_num(Z).clip(-1e3, 1e3))
+    clipped = {d: np.flatnonzero(side[:, d]) for d in np.flatnonzero(side.any(0))}
     for _ in range(SWEEPS):
-        mean = Y[ordinary].mean(0)
-        precision = np.linalg.inv(np.atleast_2d(np.cov(Y[ordinary].T)) + 0.01 * np.eye(D))
-        for d in np.flatnonzero(side.any(0)):
-            rows, deviation = np.flatnonzero(side[:, d]), precision[d, d] ** -0.5
+        centred = Y[ordinary] - (mean := Y[ordinary].mean(0))
+        precision = np.linalg.inv(centred.T @ centred / (len(centred) - 1) + 0.01 * np.eye(D))
+        for d, rows in clipped.items():
+            deviation = precision[d, d] ** -0.5
             centre = Y[rows, d] - (Y[rows] - mean) @ precision[d] / precision[d, d]
             room = ndtr((side[rows, d] * (edge[rows, d] - centre) / deviation).clip(-30))
             draws = ndtri(room * rng.uniform(1e-6, 1, len(rows)))
