@@ -153,7 +153,7 @@ class _Compiler(Compiler):
         super().__init__(typing, target, library, *rest)
 
     def compile_extra(self, function: Any) -> Any:
-        """Without Python's collector, whose searches of the growing heap take a sixth of the time."""
+        """Without Python's collector, whose searches of the heap would take a sixth of the time."""
         enabled = gc.isenabled()
         gc.disable()
         try:

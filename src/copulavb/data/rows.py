@@ -23,7 +23,7 @@ def frozen(values: Array, dtype: type = np.float64) -> Array:
     """A read-only, C-ordered view or copy: the one type of input that the kernels compile for."""
     view: Array = np.ascontiguousarray(values, dtype)
     if view.flags.writeable:
-        (view := view.view()).setflags(False)
+        (view := view.view()).setflags(write=False)
     return view
 
 

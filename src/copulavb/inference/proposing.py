@@ -153,7 +153,8 @@ class Proposer:
     def _searched(self, space: Space, method: str, rng: Generator) -> Iterator[Candidate]:
         """It chooses its own K if that is unknown.
 
-        It then makes no moves unless they are asked for, since the ladder and the joins reach each K anyway.
+        It then makes no moves unless they are asked for, since the ladder and the joins reach each
+        K anyway.
         """
         q, kinds, first = self.optima.q, self.settings.covariance_types, self.first
         view = _floored(space.view, first.inliers) if method == "floored" else space.view
