@@ -9,13 +9,14 @@ import argparse
 import time
 import warnings
 from importlib.util import find_spec
+from operator import itemgetter
 
-import joblib
 import numpy as np
 import pandas as pd
+from fair import at_its_best
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info
 
 from copulavb import CopulaMixture
 
@@ -52,23 +53,23 @@ def ours(X):
     return time.perf_counter() - began, labels
 
 
-def leiden(X, threads):
+def leiden(X):
     import scanpy as sc
 
-    adata, sc.settings.n_jobs = sc.AnnData(X.copy()), threads
-    with threadpool_limits(threads):
-        began = time.perf_counter()
-        sc.pp.normalize_total(adata)
-        sc.pp.log1p(adata)
-        sc.pp.highly_variable_genes(adata, n_top_genes=2000)
-        sc.pp.pca(adata)
-        sc.pp.neighbors(adata)
-        sc.tl.leiden(adata, flavor="igraph", n_iterations=2)
-        return time.perf_counter() - began, adata.obs["leiden"].to_numpy()
+    adata = sc.AnnData(X.copy())
+    sc.settings.n_jobs = max(pool["num_threads"] for pool in threadpool_info())
+    began = time.perf_counter()
+    sc.pp.normalize_total(adata)
+    sc.pp.log1p(adata)
+    sc.pp.highly_variable_genes(adata, n_top_genes=2000)
+    sc.pp.pca(adata)
+    sc.pp.neighbors(adata)
+    sc.tl.leiden(adata, flavor="igraph", n_iterations=2)
+    return time.perf_counter() - began, adata.obs["leiden"].to_numpy()
 
 
 def scanpy(X):
-    return min((leiden(X, threads) for threads in {1, joblib.cpu_count()}), key=lambda run: run[0])
+    return at_its_best(lambda: leiden(X), itemgetter(0))
 
 
 def compared(cells, seed, methods):

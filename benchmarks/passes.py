@@ -1,6 +1,7 @@
 """The time of one pass, beside scikit-learn, mclust and pomegranate: python benchmarks/passes.py
 
-Float64, full covariances, every core. A pass is the difference between a long fit and a short
+Float64, full covariances. We get every core, and scikit-learn one if that is faster.
+A pass is the difference between a long fit and a short
 one, over the difference in passes, so that no one's set-up counts; each fit is the fastest of
 three. mclust needs Rscript with that package, and pomegranate must be importable; a peer that is
 absent is left out.
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from fair import at_its_best
 from sklearn.mixture import GaussianMixture
 from synthetic import clusters
 
@@ -77,7 +79,11 @@ def scikit_learn(X, labels, K):
     start = {"init_params": "random_from_data", "means_init": means, "random_state": 0}
     start["precisions_init"] = np.tile(np.eye(X.shape[1]), (K, 1, 1))
     start["weights_init"] = np.full(K, 1 / K)
-    return per_pass(lambda passes: GaussianMixture(K, tol=0, max_iter=passes, **start).fit(X), 4)
+
+    def fit(passes):
+        GaussianMixture(K, tol=0, max_iter=passes, **start).fit(X)
+
+    return at_its_best(lambda: per_pass(fit, 3))
 
 
 def mclust(X, labels, K):

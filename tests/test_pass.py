@@ -8,8 +8,9 @@ import reference
 from reference import TYPES, problem
 from scipy.special import softmax
 
-from copulavb.components import gaussian, kernels
+from copulavb.components import gaussian
 from copulavb.components.covariance import dense
+from copulavb.components.monomials import loses_digits
 from copulavb.components.passes import logits, summarise
 from copulavb.data import rows as rows_module
 
@@ -43,10 +44,7 @@ def test_summary(kind, case, form, monkeypatch):
     if form == "centred":
         monkeypatch.setattr(gaussian, "EXPANDED_TIGHTNESS", 0)
     rows, q = problem(270, 4, 2, kind, **CASES[case])
-    assert (
-        kernels._loses_digits(q.gaussian.means, q.gaussian.precision.reshape(2, 4, -1), 1e6)
-        is False
-    )
+    assert loses_digits(q.gaussian.means, q.gaussian.precision.reshape(2, 4, -1), 1e6) is False
     assert_matches_reference(rows, q)
 
 

@@ -28,7 +28,7 @@ def test_loops_compile_when_no_folder_is_writable(monkeypatch):
 
     monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", refuse)
     doubled = kernel(lambda x: 2 * x)
-    assert doubled(21) == 42 and doubled.stats.cache_path is None
+    assert doubled(21) == 42 and doubled.whole.stats.cache_path is None
 
 
 def python(code, **variables):

@@ -51,7 +51,7 @@ def total(tmp_path, monkeypatch):
     def total():
         forget()
         loop = importlib.import_module("toy.outer").total
-        return loop(sys.modules["toy.settings"].Pair(1, 5)), bool(loop.stats.cache_hits)
+        return loop(sys.modules["toy.settings"].Pair(1, 5)), bool(loop.whole.stats.cache_hits)
 
     yield total
     forget()

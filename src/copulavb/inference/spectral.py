@@ -34,7 +34,7 @@ class Spectrum(NamedTuple):
 def nearest(points: Array, count: int) -> tuple[Array, Array]:
     """The distances to each row's nearest others, and their numbers, both (n, count).
 
-    In more than a few dimensions, a tree would take ten times as long.
+    A tree would take several times as long in more than a few dimensions.
     """
     axis = int(points.var(0).argmax())
     order = np.argsort(points[:, axis], kind="stable")
