@@ -4,59 +4,25 @@ No task changes what another has made, so Dask can make again, from X, whatever 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
-from uuid import uuid4
 
 import dask
-import dask.array as da
 import numpy as np
 import psutil
 from dask.base import get_scheduler
 from dask.delayed import Delayed
-from dask.sizeof import sizeof
-from dask.utils import funcname
 
 from copulavb.arrays import Array
+from copulavb.data.dask_calls import Call, array_of, fetched
 from copulavb.data.dask_rows import unmasked
 from copulavb.data.layout import Layout
 from copulavb.data.rows import Rows
 from copulavb.data.shards import Result, Shards, members_of
-from copulavb.data.threads import serial_blas
 
 USABLE = 0.8  # of a worker's memory limit: at this share Dask pauses it
 IDLE_BYTES = 250e6  # of a worker that has loaded the library and holds nothing
-
-
-class _Sealed:
-    """A value that Dask does not search for tasks, and whose true size it is told.
-
-    By that size it leaves a shard where it is, and spills it to disk if memory runs short.
-    """
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __sizeof__(self) -> int:
-        return _bytes(self.value)
-
-
-def _bytes(value: Any) -> int:
-    if is_dataclass(value):
-        value = tuple(vars(value).values())
-    return sum(map(_bytes, value)) if isinstance(value, tuple) else sizeof(value)
-
-
-def _run(function: Callable[..., Any], *entries: Any) -> _Sealed:
-    with serial_blas():
-        return _Sealed(function(*(e.value if isinstance(e, _Sealed) else e for e in entries)))
-
-
-def _task(function: Callable[..., Any], *entries: Any) -> Delayed:
-    sealed = (e if isinstance(e, Delayed) else _Sealed(e) for e in entries)
-    key = f"shard_{funcname(function).strip('_')}-{uuid4().hex}"  # Dask times tasks by their names
-    return dask.delayed(partial(_run, function))(*sealed, dask_key_name=key)
 
 
 def _blocks(values: Any) -> Array:
@@ -64,41 +30,43 @@ def _blocks(values: Any) -> Array:
     return values.to_delayed(optimize_graph=False).ravel()
 
 
-def _here(tasks: Sequence[Delayed]) -> list:
-    return [result.value for result in dask.compute(*tasks)]
-
-
 class DaskShards(Shards):
-    """The layout's arrays are Dask's, in the same blocks as X. Lists hold delayed results."""
+    """The layout's arrays are Dask's, in the same blocks as X. Lists hold calls or kept results."""
 
     def _count(self, layout: Layout) -> Array:
         self._groups = _blocks(layout.groups)
-        self._tallies = _here([_task(np.unique_counts, block) for block in self._groups])
+        self._tallies = fetched([Call(np.unique_counts, block) for block in self._groups])
         groups, counts = map(np.concatenate, zip(*self._tallies, strict=True))
         return np.bincount(groups, counts).astype(int)
 
     @cached_property
-    def _members(self) -> Any:
-        """For each block."""
-        return self.kept([_task(members_of, block, self.firsts) for block in self._groups])
+    def _spans(self) -> list[dict[int, slice]]:
+        """For each block, the shards that it has rows of, and where those rows lie in the shard."""
+        spans, filled = [dict[int, slice]() for _ in self._tallies], np.zeros(len(self), int)
+        for own, (groups, counts) in zip(spans, self._tallies, strict=True):
+            for s, index in members_of(groups, self.firsts).items():
+                own[s] = slice(filled[s], filled[s] + counts[index].sum())
+                filled[s] = own[s].stop
+        return spans
 
     @cached_property
-    def _overlaps(self) -> list[tuple[int, int, slice]]:
-        """Each block and shard that have rows in common, and where those lie in the shard."""
-        overlaps, filled = [], np.zeros(len(self), int)
-        for b, (groups, counts) in enumerate(self._tallies):
-            for s, own in members_of(groups, self.firsts).items():
-                overlaps.append((b, s, slice(filled[s], filled[s] + counts[own].sum())))
-                filled[s] += counts[own].sum()
-        return overlaps
+    def _members(self) -> Any:
+        """For each block that is parted among shards."""
+        parted = [b for b, spans in enumerate(self._spans) if len(spans) > 1]
+        members = self.kept([Call(members_of, self._groups[b], self.firsts) for b in parted])
+        return dict(zip(parted, members, strict=True))
 
     def _cut(self, values: Any) -> list:
         if values is None:
             return [None] * len(self)
-        blocks, pieces = _blocks(values), [list[Delayed]() for _ in self.sizes]
-        for b, s, _ in self._overlaps:
-            pieces[s].append(_task(_piece, blocks[b], self._members[b], s))
-        return [_task(_stacked, *own) for own in pieces]
+        pieces = [list[Delayed]() for _ in self.sizes]
+        for b, block in enumerate(_blocks(values)):
+            for s in self._spans[b]:  # a piece is cut by a task of its own, lest the block travel
+                parted = b in self._members
+                pieces[s].append(
+                    Call(_piece, block, self._members[b], s).task() if parted else block
+                )
+        return [Call(_stacked, *own) for own in pieces]
 
     def rows(self, rows: Rows) -> list:
         # One thread a shard, since the scheduler already runs a task on each core.
@@ -109,33 +77,34 @@ class DaskShards(Shards):
         return self._layouts()
 
     def each(self, function: Callable[..., Any], *lists: Sequence) -> list:
-        return [_task(function, *entries) for entries in zip(*lists, strict=True)]
+        return [Call(function, *entries) for entries in zip(*lists, strict=True)]
 
     def kept(self, results: list) -> list:
-        return list(dask.persist(*results))
+        return list(dask.persist(*(call.task() for call in results)))
 
     def fetch(self, function: Callable[..., Result], *lists: Sequence) -> list[Result]:
-        return _here(self.each(function, *lists))
+        return fetched(self.each(function, *lists))
 
     def joined(self, arrays: list, width: int) -> Any:
         """A lazy array, in the blocks of X."""
-        arrays = [a if isinstance(a, Delayed) else _task(np.asarray, a) for a in arrays]
-        pieces = [list[Delayed]() for _ in self._tallies]
-        for b, s, span in self._overlaps:
-            pieces[b].append(_task(_span, arrays[s], span))
-        blocks = []
-        for members, own, (_, counts) in zip(self._members, pieces, self._tallies, strict=True):
-            shape = int(counts.sum()), width
-            blocks.append(da.from_delayed(_task(_block, shape, members, *own).value, shape, float))
-        return da.concatenate(blocks)
+        arrays = [a if isinstance(a, Delayed) else Call(np.asarray, a).task() for a in arrays]
+        blocks, sizes = [], [int(counts.sum()) for _, counts in self._tallies]
+        for b, spans in enumerate(self._spans):
+            pieces = [Call(_span, arrays[s], span) for s, span in spans.items()]
+            if b in self._members:
+                tasks = (piece.task() for piece in pieces)
+                blocks.append(Call(_block, (sizes[b], width), self._members[b], *tasks))
+            else:
+                blocks.append(Call(_stacked, np.empty((0, width)), *pieces))
+        return array_of(blocks, sizes, (width,), float)
 
 
 def _piece(block: Array, members: dict[int, Array], shard: int) -> Array:
-    return unmasked(block)[members[shard]]
+    return block[members[shard]]
 
 
 def _stacked(*pieces: Array) -> Array:
-    return np.concatenate(pieces)
+    return np.concatenate([unmasked(piece) for piece in pieces])
 
 
 def _rows(like: Rows, X: Array, weights: Array | None) -> Rows:

@@ -120,9 +120,15 @@ def _as_matrix(graph: Any, N: int) -> sparse.coo_array:
     return matrix
 
 
+def as_labels(groups: Any) -> Array:
+    """As objects, so that each keeps its type, unless all are whole numbers, which hash faster."""
+    whole = isinstance(kind := getattr(groups, "dtype", None), np.dtype) and kind.kind in "iu"
+    return np.asarray(groups, dtype=None if whole else object).ravel()
+
+
 def as_groups(groups: Any, N: int) -> tuple[Array, tuple[str, ...]]:
     refuse_shape_of_groups(np.shape(groups), N)
-    numbers, names = pd.factorize(np.asarray(groups, dtype=object).ravel(), sort=True)
+    numbers, names = pd.factorize(as_labels(groups), sort=True)
     if numbers.min() < 0:
         refuse_ungrouped(int(numbers.argmin()))
     return numbers, tuple(map(str, names))
