@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import entr
@@ -34,13 +34,6 @@ LEAST_TREND = 0.05  # nats a row that a trend must gain
 CLEAR_CUT = 0.2  # of their labels' entropy, that rows may leave once a trend is removed
 
 
-class Counts(NamedTuple):
-    """For each shard: its rows that have any weight, and the groups that have such rows."""
-
-    rows: Array
-    groups: Array
-
-
 def adjustments_for(
     table: Table, declared: Mapping[int, str], links: Links, K: int | None, rng: np.random.Generator
 ) -> list[Adjustment]:
@@ -58,18 +51,18 @@ def adjustments_for(
                 choices.transformed(small, np.zeros(len(small.X), int))
             )  # batches multiply
     options = [replace(m, categories=(), others=()) for m in options]
-    margins, counts = options[0], Counts(*np.transpose(links.fetch(_counts)))
+    margins = options[0]
     if options[-1].cost > margins.cost:
-        X, _, groups = _some_groups(links, counts, [None] * len(links.shards))
+        ((X, _, groups),) = _some_groups(links, [None] * len(links.shards))
         margins = max(options, key=lambda m: _bound_through(m, X, groups, rng))
     cells = links.keep(partial(_cells, margins))
 
-    found, offsets = [], _offsets(links, counts, cells, K, rng) if layout.grouped else None
+    found, offsets = [], _offsets(links, cells, K, rng) if layout.grouped else None
     if offsets:
         found.append(Adjustment(margins, offsets, None))
         cells = links.keep(_less, cells, np.split(offsets.values, links.shards.firsts[1:-1]))
     placed = layout.positions is not None and layout.positions.shape[1] <= 3
-    if placed and (trend := _trend(links, counts, cells, K, rng)):
+    if placed and (trend := _trend(links, cells, K, rng)):
         found.append(Adjustment(margins, offsets, trend))
     return found
 
@@ -110,17 +103,6 @@ def _averaged(steps: int, shard: Shard, Y: Array) -> Array:
     return shard.graph.averaged_seen(Y, steps)
 
 
-def _order(shard: Shard) -> Array:
-    """Without the rows of no weight."""
-    weights = shard.rows.weights
-    return shard.order if weights is None else shard.order[weights[shard.order] > 0]
-
-
-def _counts(shard: Shard) -> tuple[int, int]:
-    order = _order(shard)
-    return len(order), int(np.count_nonzero(np.bincount(shard.layout.groups[order])))
-
-
 def _taken(shard: Shard, Y: Array | None, index: Array) -> Sample:
     """Some rows of Y, or else of X."""
     weights = np.ones(len(index)) if shard.rows.weights is None else shard.rows.weights[index]
@@ -136,19 +118,21 @@ def _as_one(samples: Sequence[Sample], firsts: Any) -> Sample:
     return Sample(Y, weights / weights.mean(), np.unique(groups, return_inverse=True)[1])
 
 
-def _some_groups(links: Links, counts: Counts, cells: list) -> Sample:
-    """A sample with several rows from each group that it has."""
-    N, G = counts.rows.sum(), counts.groups.sum()
-    count = min(max(SAMPLE_GROUPS, SAMPLE_ROWS * G // N), G)
+def _some_groups(links: Links, *versions: list) -> list[Sample]:
+    """One sample of each version of the cells, with several rows from each group that it has."""
+    N, groups = links.outline.rows.sum(), links.outline.groups
+    count = min(max(SAMPLE_GROUPS, SAMPLE_ROWS * groups.sum() // N), groups.sum())
     draw = partial(_first_groups, -(-SAMPLE_ROWS // count))
-    return _as_one(links.fetch(draw, cells, apportioned(count, counts.groups)), links.shards.firsts)
+    drawn = links.fetch(draw, apportioned(count, groups), *versions)
+    return [_as_one(samples, links.shards.firsts) for samples in zip(*drawn, strict=True)]
 
 
-def _first_groups(each: int, shard: Shard, Y: Array | None, count: int) -> Sample:
-    groups, order = shard.layout.groups, _order(shard)
+def _first_groups(each: int, shard: Shard, count: int, *versions: Array | None) -> list[Sample]:
+    groups, order = shard.layout.groups, shard.weighty
     present, first = np.unique(groups[order], return_index=True)
     some = order[np.isin(groups[order], present[np.argsort(first)[:count]])]
-    return _taken(shard, Y, first_of_each(groups, some, each))
+    index = first_of_each(groups, some, each)
+    return [_taken(shard, Y, index) for Y in versions]
 
 
 def _centred(sample: Sample) -> Array:
@@ -177,19 +161,19 @@ def _best(
     return max((pilot_of(sample, s, offsets) for s in starts), key=lambda s: s.bound)
 
 
-def _offsets(
-    links: Links, counts: Counts, cells: list, K: int | None, rng: np.random.Generator
-) -> Offsets | None:
+def _offsets(links: Links, cells: list, K: int | None, rng: np.random.Generator) -> Offsets | None:
     """Offsets must beat a mixture that has as many more components as there are groups.
 
     So groups that merely hold different clusters keep them. Averages over neighbours are tried
     too.
     """
     G, sizes, found, most = len(links.shards.group_sizes), {*SIZES, K or 1}, None, 0.0
-    for steps in (0, STEPS) if links.outline.linked else (0,):
-        seen = links.keep(partial(_averaged, steps), cells) if steps else cells
-        Y, w, g = _some_groups(links, counts, seen)
-        worth = min(counts.rows.sum() / len(Y) / (1 + links.outline.degree * steps), 1)
+    versions = {0: cells}
+    if links.outline.linked:
+        versions[STEPS] = links.keep(partial(_averaged, STEPS), cells)
+    samples = _some_groups(links, *versions.values())
+    for (steps, seen), (Y, w, g) in zip(versions.items(), samples, strict=True):
+        worth = min(links.outline.rows.sum() / len(Y) / (1 + links.outline.degree * steps), 1)
         sample = Sample(Y, worth * w, g)
         plain = _best(sample, Y, sizes | {max(sizes) + min(G - 1, max(SIZES))}, rng)
         fits = (_best(sample, points, sizes, rng, True) for points in (Y, _centred(sample)))
@@ -206,7 +190,7 @@ def _offsets(
 
 def _own_offsets(model: Offsets, each: int, shard: Shard, Y: Array) -> Array:
     """Of a shard's groups, from up to `each` rows of each."""
-    groups, order = shard.layout.groups, _order(shard)
+    groups, order = shard.layout.groups, shard.weighty
     values = np.zeros((groups.max() + 1, Y.shape[1]))
     if len(order):
         sample = _taken(shard, Y, first_of_each(groups, order, each))
@@ -216,16 +200,14 @@ def _own_offsets(model: Offsets, each: int, shard: Shard, Y: Array) -> Array:
 
 def _first_rows(shard: Shard, Y: Array, count: int) -> tuple[Sample, Array, Array]:
     """With their positions, and the range of all the shard's positions."""
-    positions, index = shard.layout.positions, _order(shard)[:count]
+    positions, index = shard.layout.positions, shard.weighty[:count]
     assert positions is not None
     return _taken(shard, Y, index), positions[index], np.array([positions.min(0), positions.max(0)])
 
 
-def _trend(
-    links: Links, counts: Counts, cells: list, K: int | None, rng: np.random.Generator
-) -> Trend | None:
+def _trend(links: Links, cells: list, K: int | None, rng: np.random.Generator) -> Trend | None:
     """One that pays, and that leaves clear clusters. Layers may pass too: the score decides."""
-    drawn = links.fetch(_first_rows, cells, apportioned(SAMPLE_ROWS, counts.rows))
+    drawn = links.fetch(_first_rows, cells, apportioned(SAMPLE_ROWS, links.outline.rows))
     samples, places, corners = zip(*drawn, strict=True)
     sample, positions = _as_one(samples, links.shards.firsts), np.concatenate(places)
     n, P = positions.shape

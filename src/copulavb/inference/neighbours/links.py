@@ -30,6 +30,12 @@ class Shard:
     def values(self, index: Array) -> Array:
         return np.asarray(self.rows.X[index], dtype=float)
 
+    @property
+    def weighty(self) -> Array:
+        """The order without the rows of no weight."""
+        weights = self.rows.weights
+        return self.order if weights is None else self.order[weights[self.order] > 0]
+
 
 class Outline(NamedTuple):
     """Of the graph over all the rows."""
@@ -38,6 +44,8 @@ class Outline(NamedTuple):
     degree: float  # their mean weighted degree
     is_forest: bool
     is_series: bool
+    rows: Array  # for each shard: those that have any weight
+    groups: Array  # and the groups that have such rows
 
 
 @dataclass(frozen=True)
@@ -61,9 +69,9 @@ class Links:
 
     @cached_property
     def outline(self) -> Outline:
-        linked, degrees, forests, series = zip(*self.fetch(_outline), strict=True)
+        linked, degrees, forests, series, *counts = zip(*self.fetch(_outline), strict=True)
         degree = float(np.dot(degrees, np.divide(linked, max(sum(linked), 1))))
-        return Outline(sum(linked), degree, all(forests), all(series))
+        return Outline(sum(linked), degree, all(forests), all(series), *map(np.array, counts))
 
 
 def links_of(table: Table, shards: Shards, n_neighbors: int | None, known: Array | None) -> Links:
@@ -95,6 +103,7 @@ def _on(shard: Shard, rows: Rows) -> Shard:
     return replace(shard, rows=rows)
 
 
-def _outline(shard: Shard) -> Outline:
-    graph = shard.graph
-    return Outline(graph.linked, graph.degree, graph.is_forest, graph.ranks is not None)
+def _outline(shard: Shard) -> tuple:
+    graph, order = shard.graph, shard.weighty
+    counts = len(order), int(np.count_nonzero(np.bincount(shard.layout.groups[order])))
+    return graph.linked, graph.degree, graph.is_forest, graph.ranks is not None, *counts
