@@ -11,9 +11,10 @@ from copulavb.arrays import Array
 from copulavb.compiling import kernel
 from copulavb.data.graph import Graph
 from copulavb.labels.copula import Beliefs
-from copulavb.labels.logs import maxima, normalise, spans
+from copulavb.labels.logs import exponentiate
 
 _BLOCK_WORK = 1 << 24
+_FLOOR = -300.0  # of l less its maximum: far below anything that counts, yet r / exp(l) is defined
 
 
 class Forest(NamedTuple):
@@ -115,23 +116,31 @@ def sweep(forest: Forest, w: Array, table: Array, M: Array, up: Array) -> tuple[
     return log_Z, counts
 
 
+@kernel
+def _opinions(r: Array, values: Array) -> float:
+    """Overwrite the likelihoods with r over them, normalised. Returns the sum of the log sums."""
+    logs = 0.0
+    for n in range(len(r)):
+        total = 0.0
+        for k in range(r.shape[1]):
+            values[n, k] = max(r[n, k], 1e-300) / values[n, k]
+            total += values[n, k]
+        for k in range(r.shape[1]):
+            values[n, k] = max(values[n, k] / total, 1e-300)
+        logs += math.log(total)
+    return logs
+
+
 def beliefs_on(forest: Forest, w: Array, table: Array, densities: Array) -> tuple[Beliefs, Array]:
     """q(Z) with the factors of `sweep` fixed, whose bound is log Z, and the expected counts."""
-    top = maxima(densities)
-
-    def relative(rows: Array | slice) -> Array:
-        """The floor, far below anything that counts, keeps r / exp(l) defined."""
-        return np.maximum(densities[rows] - top[rows], -300)
-
-    work, r = np.empty(densities.shape), np.empty(densities.shape)
-    for span in spans(work):  # with no more arrays than these, since a chain may be very long
-        np.exp(relative(forest.rows[span]), out=work[span])
+    r = np.empty(densities.shape)  # with no more arrays than two, since a chain may be very long
+    top = exponentiate(densities, r, _FLOOR)
+    work = r.take(forest.rows, 0)
     log_Z, counts = sweep(forest, w, table, work, r)
     r[forest.rows] = work
-    for span in spans(work):
-        work[span] = np.log(np.maximum(r[span], 1e-300)) - relative(span)
-    pseudo = float((top - normalise(work)).sum())
-    return Beliefs(r, work, pseudo, float(top.sum() + log_Z)), counts
+    exponentiate(densities, work, _FLOOR)
+    pseudo = top - _opinions(r, work)
+    return Beliefs(r, np.log(work, out=work), pseudo, top + log_Z), counts
 
 
 @kernel

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from copulavb.arrays import Array
+from copulavb.compiling import kernel
 
 _BLOCK_CELLS = 1 << 16
 _LEAST = -700.0  # below this, exp gives subnormal numbers, which are slow
@@ -26,6 +27,28 @@ def maxima(values: Array) -> Array:
     for span in spans(values):
         top[span, 0] = reduce(np.maximum, values[span].T)
     return top
+
+
+@kernel
+def _below_top(logs: Array, floor: float, out: Array) -> float:
+    total = 0.0
+    for n in range(len(logs)):
+        top = logs[n, 0]
+        for k in range(logs.shape[1]):
+            top = max(top, logs[n, k])
+        for k in range(logs.shape[1]):
+            out[n, k] = max(logs[n, k] - top, floor)
+        total += top
+    return total
+
+
+def exponentiate(logs: Array, out: Array, floor: float = -np.inf) -> float:
+    """out = exp(max(logs - each row's maximum, floor)). Returns the sum of the maxima."""
+    total = 0.0
+    for span in spans(logs):
+        total += _below_top(np.ascontiguousarray(logs[span]), floor, out[span])
+        np.exp(out[span], out=out[span])  # in vectors, which a compiled loop's exp is not
+    return total
 
 
 def normalise(logs: Array) -> Array:

@@ -60,8 +60,8 @@ class HiddenMarkov(Copula):
 
     @classmethod
     def from_beliefs(cls, forest: Forest, r: Array, lam: float | None = None) -> Self:
-        r, w = r[forest.rows], forest.weights[:, None]
-        return cls(forest, np.vstack([(w * r[forest.parent]).T @ r, r.mean(0)]), lam)
+        r, w = r.take(forest.rows, 0), forest.weights[:, None]
+        return cls(forest, np.vstack([(w * r.take(forest.parent, 0)).T @ r, r.mean(0)]), lam)
 
     def _from(self, r: Array) -> Self:
         return self.from_beliefs(self.forest, r, self.fixed)

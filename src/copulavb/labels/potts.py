@@ -20,7 +20,7 @@ from copulavb.data.graph import Graph
 from copulavb.data.threads import thread_map
 from copulavb.labels.copula import Beliefs, Copula, tempering
 from copulavb.labels.forest import beliefs_on, rooted
-from copulavb.labels.logs import maxima, normalise
+from copulavb.labels.logs import exponentiate, maxima, normalise
 from copulavb.labels.pair import edge_lams, lam_of, rho_of
 from copulavb.labels.prior import LabelState, NewRows
 
@@ -32,20 +32,6 @@ MOST_EVIDENCE = 10.0  # nats that one row may contribute to an average over its 
 LABELLING_ROUNDS, LABELLING_TOL = 201, 2.5e-7
 _BLOCK_CELLS = 1 << 17
 _SAFE_FACTORS = 16  # so many factors of (23) can be multiplied without leaving float64
-
-
-@kernel
-def _exponentiate(start: int, stop: int, densities: Array, likelihood: Array) -> float:
-    """likelihood = exp(l - max_k l). Returns the sum of the maxima."""
-    total = 0.0
-    for n in range(start, stop):
-        top = densities[n, 0]
-        for k in range(densities.shape[1]):
-            top = max(top, densities[n, k])
-        for k in range(densities.shape[1]):
-            likelihood[n, k] = math.exp(densities[n, k] - top)
-        total += top
-    return total
 
 
 @kernel
@@ -140,7 +126,7 @@ class Potts(Copula):
         self.learns_external = external is None
         self.external = np.zeros(self.K) if external is None else external
         self.lams = edge_lams(lam, graph.weights, self.K)
-        self.messages = r.astype(np.float32, order="C")[graph.ends[:, ::-1].ravel()]
+        self.messages = r.astype(np.float32, order="C").take(graph.ends[:, ::-1].ravel(), 0)
 
     def _from(self, r: Array) -> Self:
         return type(self)(self.graph, r, self.lam, self.target, self.n_jobs)
@@ -152,7 +138,7 @@ class Potts(Copula):
         self.messages = self.messages.copy()
         N, graph = len(self.graph), self.graph
         likelihood, opinion, r = (np.empty((N, self.K)) for _ in range(3))
-        top = self._in_blocks(_exponentiate, N, np.ascontiguousarray(densities), likelihood)
+        top = exponentiate(densities, likelihood)
 
         def receive(lams: Array) -> float:
             given = *graph.incidence, lams, self.messages, np.exp(self.external), likelihood

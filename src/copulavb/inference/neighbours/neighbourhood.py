@@ -75,4 +75,4 @@ def mask_of(classes: Array | None, K: int) -> Known | None:
 
 
 def beliefs_of(labels: Array, K: int) -> Array:
-    return (np.eye(K) * (1 - SMOOTHING) + SMOOTHING / K)[labels]
+    return (np.eye(K) * (1 - SMOOTHING) + SMOOTHING / K).take(labels, 0)
