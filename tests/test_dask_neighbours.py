@@ -258,3 +258,10 @@ def test_a_group_too_large_for_a_worker_is_refused(client):
     message = r"Group '1' is too large .* 1,999,900 rows .* memory"
     with client.as_current(), pytest.raises(ValueError, match=message):
         fit(X, **given)
+
+
+@pytest.mark.parametrize("kind", ["slides", "recordings"])
+def test_threads_change_nothing(divided, kind):
+    X, given, _ = study(kind)
+    one, two = (CopulaMixture(random_state=0, n_jobs=n).fit(X, **given) for n in (1, 2))
+    np.testing.assert_array_equal(one.responsibilities_, two.responsibilities_)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from copulavb.arrays import Array
 from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior
 from copulavb.data.table import Table, prepare
+from copulavb.data.threads import at_once
 from copulavb.inference.clustering import choices_of, cluster
 from copulavb.inference.found import Found
 from copulavb.inference.margin_options import MarginOptions
@@ -185,7 +186,8 @@ def _uncoupled(version: Version) -> Iterator[Candidate]:
         yield max(options, key=lambda c: c.pseudo)
 
 
-def _coupled(version: Version) -> Iterator[Candidate]:
+def _coupled(version: Version) -> list[Candidate]:
+    """Only the partitions draw random numbers, so the fits from them can run side by side."""
     spaces, settings, (alone, kind) = version.spaces, version.task.settings, version.alone_as_labels
     first = next(iter(spaces.values()))
     counts = [settings.K] if settings.K else _ladder(first, alone.max() + 1)
@@ -195,17 +197,21 @@ def _coupled(version: Version) -> Iterator[Candidate]:
         methods = tuple(method for method in methods if "rows" in method)
     count = max(round(len(methods) * settings.effort * (2 if settings.K else 1)), 1)
     fits = {space: _fitter(version, space) for space in spaces}
-    for fit in fits.values() if alone.any() else ():
-        yield fit("alone rows", alone, kind)
-        yield fit("alone tidied", alone, "tied")
+    jobs = [
+        partial(fit, method, alone, own)
+        for fit in (fits.values() if alone.any() else ())
+        for method, own in (("alone rows", kind), ("alone tidied", "tied"))
+    ]
+    from_alone = len(jobs)
     for number, method in enumerate(islice(cycle(methods), count)):
         report(f"Looking for {'states' if first.near.is_series else 'regions'}: {number + 1}")
         space = [*spaces][(number % len(methods) + number // len(methods)) % len(spaces)]
         what, reach, how, kind = method.split()
-        averages = spaces[space].averages
-        for labels in averages.partitions(what, reach, how, counts):
-            if (candidate := fits[space](method, labels, kind)).K > 1 or settings.K:
-                yield candidate
+        for labels in spaces[space].averages.partitions(what, reach, how, counts):
+            jobs.append(partial(fits[space], method, labels.astype(np.int16), kind))
+    report(f"Fitting {len(jobs)} candidates")
+    found = at_once(jobs, first.near.rows.n_jobs)
+    return [c for i, c in enumerate(found) if i < from_alone or c.K > 1 or settings.K]
 
 
 def _ladder(trials: Trials, found: int) -> list[int]:
