@@ -1,5 +1,6 @@
 """`CopulaMixture`'s steps for rows that come with positions, links or groups."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -10,12 +11,14 @@ from copulavb.data.layout import Layout, as_layout
 from copulavb.data.rows import Rows
 from copulavb.data.shards import Shards
 from copulavb.data.table import prepare
+from copulavb.data.threads import at_once
 from copulavb.estimators.inputs import is_dask
 from copulavb.inference.found import Found, Placing
 from copulavb.inference.neighbours.adjusting import adjustments_for, shifted
 from copulavb.inference.neighbours.finishing import bytes_needed
 from copulavb.inference.neighbours.fitting import Job, Options, fit_in_features, fit_with_neighbours
 from copulavb.inference.neighbours.links import Shard
+from copulavb.inference.neighbours.patches import patches_of
 from copulavb.labels.groups import Groups, GroupsState
 from copulavb.margins.shifts import Adjustment
 from copulavb.model import predicting
@@ -100,11 +103,16 @@ def fitted(job: Job, adjust: bool) -> tuple[Found, Rows]:
     """The fit to rows with neighbours or groups, and those rows without what it removed."""
     (declared, settings, rho, _), links, layout = job.task, job.links, job.links.shards.layout
     given = job.table, declared, links, settings.K, deepcopy(job.rng)
-    adjustments = adjustments_for(*given) if adjust else []
     linked = layout.linked or job.options.in_features
-    several = 1 not in (settings.K, settings.max_K)
-    if layout.linked and several and (rho != 0 or adjustments):
-        found, job = fit_with_neighbours(job, adjustments, partial(_without, job))
+    several, rng = 1 not in (settings.K, settings.max_K), deepcopy(job.rng)
+    searched = layout.linked and several and (rho != 0 or adjust)
+    jobs: list[Callable[[], Any]] = [  # any workers cut the patches while offsets are tried here
+        lambda: adjustments_for(*given) if adjust else [],
+        lambda: patches_of(links, job.table, rng) if searched else None,
+    ]
+    adjustments, patches = at_once(jobs, job.table.rows.n_jobs)
+    if searched and (rho != 0 or adjustments):
+        found, job = fit_with_neighbours(job, patches, adjustments, partial(_without, job), rng)
     else:
         job = _without(job, next((a for a in adjustments if not a.trend), None))
         found = _with_groups(job) if layout.grouped and not linked else job.independent()

@@ -1,7 +1,7 @@
 """The offsets of groups, and the trend, that may be worth removing from the rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from copulavb.data.rows import Batch, Rows, sides_at
 from copulavb.data.shards import apportioned
 from copulavb.data.spread import spread_of
 from copulavb.data.table import Table
+from copulavb.data.threads import at_once
 from copulavb.inference.kmeans import kmeans
 from copulavb.inference.margin_options import DIRECTIONS, WIDE
 from copulavb.inference.neighbours.links import Links, Shard
@@ -57,12 +58,15 @@ def adjustments_for(
         margins = max(options, key=lambda m: _bound_through(m, X, groups, rng))
     cells = links.keep(partial(_cells, margins))
 
-    found, offsets = [], _offsets(links, cells, K, rng) if layout.grouped else None
-    if offsets:
-        found.append(Adjustment(margins, offsets, None))
-        cells = links.keep(_less, cells, np.split(offsets.values, links.shards.firsts[1:-1]))
     placed = layout.positions is not None and layout.positions.shape[1] <= 3
-    if placed and (trend := _trend(links, cells, K, rng)):
+    sizes = apportioned(SAMPLE_ROWS, links.outline.rows)
+    jobs: list[Callable[[], Any]] = [  # so that no worker is waited for
+        lambda: _offsets(links, cells, K, rng) if layout.grouped else None,
+        lambda: links.fetch(_first_rows, cells, sizes) if placed else None,
+    ]
+    offsets, drawn = at_once(jobs, table.rows.n_jobs)
+    found = [Adjustment(margins, offsets, None)] if offsets else []
+    if drawn and (trend := _trend(drawn, links.shards.firsts, offsets, K, rng)):
         found.append(Adjustment(margins, offsets, trend))
     return found
 
@@ -93,10 +97,6 @@ def cells_of(margins: Margins, rows: Rows) -> Array:
 
 def _cells(margins: Margins, shard: Shard) -> Array:
     return cells_of(margins, shard.rows)
-
-
-def _less(shard: Shard, Y: Array, offsets: Array) -> Array:
-    return Y - offsets[shard.layout.groups]
 
 
 def _averaged(steps: int, shard: Shard, Y: Array) -> Array:
@@ -205,11 +205,15 @@ def _first_rows(shard: Shard, Y: Array, count: int) -> tuple[Sample, Array, Arra
     return _taken(shard, Y, index), positions[index], np.array([positions.min(0), positions.max(0)])
 
 
-def _trend(links: Links, cells: list, K: int | None, rng: np.random.Generator) -> Trend | None:
+def _trend(
+    drawn: list, firsts: Array, offsets: Offsets | None, K: int | None, rng: np.random.Generator
+) -> Trend | None:
     """One that pays, and that leaves clear clusters. Layers may pass too: the score decides."""
-    drawn = links.fetch(_first_rows, cells, apportioned(SAMPLE_ROWS, links.outline.rows))
     samples, places, corners = zip(*drawn, strict=True)
-    sample, positions = _as_one(samples, links.shards.firsts), np.concatenate(places)
+    if offsets:
+        pairs = zip(samples, firsts, strict=False)
+        samples = tuple(s._replace(Y=s.Y - offsets.values[first + s.groups]) for s, first in pairs)
+    sample, positions = _as_one(samples, firsts), np.concatenate(places)
     n, P = positions.shape
     degree = 3 if P < 3 else 2
     count = math.comb(P + degree, degree) - 1

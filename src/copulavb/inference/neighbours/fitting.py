@@ -18,7 +18,7 @@ from copulavb.inference.neighbours.finishing import Settled
 from copulavb.inference.neighbours.links import Links
 from copulavb.inference.neighbours.manifold import spectral_start
 from copulavb.inference.neighbours.neighbourhood import Neighbourhood, mask_of
-from copulavb.inference.neighbours.patches import patches_of
+from copulavb.inference.neighbours.patches import Patches
 from copulavb.inference.neighbours.proposing import Task, candidate_of, margin_options_of
 from copulavb.inference.neighbours.search import (
     Chosen,
@@ -97,11 +97,14 @@ def independent(
 
 
 def fit_with_neighbours(
-    job: Job, adjustments: Sequence[Adjustment], without: Callable[[Adjustment | None], Job]
+    job: Job,
+    patches: Patches,
+    adjustments: Sequence[Adjustment],
+    without: Callable[[Adjustment | None], Job],
+    rng: np.random.Generator,
 ) -> tuple[Found, Job]:
     """It has no dependence if labels show none. `without` takes an adjustment out of all rows."""
-    (_, settings, rho, by_score), rng = job.task, deepcopy(job.rng)
-    patches = patches_of(job.links, job.table, rng)
+    _, settings, rho, by_score = job.task
     versions = versions_of(job.table, patches, adjustments, job.task, rng)
     whole = len(job.links.shards) == 1 and len(patches.X) == len(job.table.rows)
     if not len(patches.graph.weights) or (rho is None and not shows_dependence(versions[0])):
@@ -218,7 +221,7 @@ def _finished(
 
 def _ranked(r: Array, ranking: Array) -> Array:
     if not isinstance(r, np.ndarray):  # Dask's
-        return r[:, ranking]
+        return r.map_blocks(partial(np.take, indices=ranking, axis=1), meta=np.empty((0, 0)))
     for span in spans(r):  # in place, since r may be the largest array of all
         r[span] = r[span][:, ranking]
     return r
