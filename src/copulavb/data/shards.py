@@ -15,6 +15,7 @@ from copulavb.arrays import Array
 from copulavb.data.frames import Blocks
 from copulavb.data.layout import Layout
 from copulavb.data.rows import Rows
+from copulavb.data.threads import at_once
 
 Result = TypeVar("Result")
 
@@ -46,7 +47,8 @@ def members_of(groups: Array, firsts: Array) -> dict[int, Array]:
 class Shards:
     """In this process. Every list that a method takes or returns has an entry for each shard."""
 
-    def __init__(self, layout: Layout, divided: bool = True) -> None:
+    def __init__(self, layout: Layout, divided: bool = True, n_jobs: int | None = 1) -> None:
+        self.n_jobs = n_jobs
         self.layout, self.group_sizes = layout, self._count(layout)
         self.firsts = packed(self.group_sizes) if divided else np.array([0, len(self.group_sizes)])
         self.sizes = np.add.reduceat(self.group_sizes, self.firsts[:-1])
@@ -86,7 +88,9 @@ class Shards:
 
     def each(self, function: Callable[..., Any], *lists: Sequence) -> list:
         """`function` of each shard's entries. The results stay where the shards are."""
-        return [function(*entries) for entries in zip(*lists, strict=True)]
+        jobs = [partial(function, *entries) for entries in zip(*lists, strict=True)]
+        # A larger shard keeps the threads busy by itself, and several might not fit in memory.
+        return at_once(jobs, self.n_jobs if self.sizes.max() <= SHARD_ROWS else 1)
 
     def kept(self, results: list) -> list:
         """The results of `each`, which are to be used more than once."""

@@ -64,7 +64,7 @@ def shards_of(
         )
     if not is_dask(rows.X):
         coords, groups = (a.compute() if is_dask(a) else a for a in (coords, groups))
-        return Shards(as_layout(len(rows), coords, graph, groups), divided)
+        return Shards(as_layout(len(rows), coords, graph, groups), divided, rows.n_jobs)
     from copulavb.data.dask_layout import as_dask_layout
     from copulavb.data.dask_shards import DaskShards
 
