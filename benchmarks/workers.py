@@ -10,6 +10,7 @@ computing `labels_`, and are the least of the repeats. Speed is the local time o
 
 import argparse
 import time
+import warnings
 from typing import Any
 
 import dask.array as da
@@ -35,7 +36,9 @@ def grouped(kind: str, rows: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
 
 def persisted(client: Client, given: dict[str, np.ndarray]) -> dict[str, Any]:
     sizes = tuple(np.bincount(given["groups"]).tolist())
-    arrays = client.persist([da.from_array(a, (sizes, *a.shape[1:])) for a in given.values()])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        arrays = client.persist([da.from_array(a, (sizes, *a.shape[1:])) for a in given.values()])
     wait(arrays)
     return dict(zip(given, arrays, strict=True))
 
