@@ -4,9 +4,13 @@ A row's true cells are latent, as missing ones are. So its statistics are the Ga
 expectation, and every covariance type and prior serves as it is.
 """
 
+import math
+
 import numpy as np
+import pandas as pd
 
 from copulavb.arrays import Array
+from copulavb.compiling import kernel
 from copulavb.components.background import Background
 from copulavb.components.covariance import dense, diagonal
 from copulavb.components.gaussian import Gaussian, padded
@@ -16,6 +20,7 @@ from copulavb.components.lanes import LOG_2PI
 from copulavb.data.rows import Batch
 
 LARGEST = 1e30  # scaled error, which says nothing of its cell and keeps determinants finite
+_BLOCK = 256  # rows, which stay in cache together
 
 
 def cost(gaussian: Gaussian, correlated: bool) -> int:
@@ -32,8 +37,59 @@ def noise(batch: Batch, rng: np.random.Generator) -> Array:
     return errors * (Y if correlation is None else Y @ np.linalg.cholesky(correlation).T)
 
 
+def _patterns(errors: Array) -> tuple[Array, Array]:
+    """The distinct columns of `errors`, (D, n), and each column's place among them."""
+    places, keys = pd.factorize(np.sin(np.arange(1, len(errors) + 1)) @ errors)
+    if len(keys) < len(places):
+        (examples := np.empty(len(keys), int))[places] = np.arange(len(places))
+        distinct = errors.take(examples, 1)
+        if np.array_equal(distinct.take(places, 1), errors):  # different errors can share a key
+            return distinct, places
+    return np.ascontiguousarray(errors), np.arange(len(places))
+
+
+@kernel
+def _pull(inverses: Array, pattern: Array, Z: Array, means: Array, pulls: Array) -> Array:
+    """Add each row's inverse times its gap from the mean to `pulls`. Returns the squares."""
+    (K, B, d, n), P = pulls.shape, inverses.shape[-1]
+    squares, gaps = np.zeros((K, n)), np.zeros((d, _BLOCK))
+    for start in range(0, n, _BLOCK):
+        end = min(start + _BLOCK, n)
+        m, places = end - start, pattern[start:end]
+        for k in range(K):
+            total = squares[k, start:end]
+            for b in range(B):
+                for a in range(d):
+                    cells, gap, mean = Z[b, a, start:end], gaps[a], means[k, b, a]
+                    for i in range(m):
+                        gap[i] = 0.0 if math.isnan(cells[i]) else cells[i] - mean
+                for a in range(d):
+                    pull = pulls[k, b, a, start:end]
+                    for e in range(d):
+                        own, gap = inverses[k % len(inverses), b, a, e], gaps[e]
+                        if P == 1:
+                            only = own[0]
+                            for i in range(m):
+                                pull[i] += only * gap[i]
+                        elif n == P:  # in the rows' order
+                            own = own[start:end]
+                            for i in range(m):
+                                pull[i] += own[i] * gap[i]
+                        else:
+                            for i in range(m):
+                                pull[i] += own[np.uint64(places[i])] * gap[i]
+                    gap = gaps[a]
+                    for i in range(m):
+                        total[i] += pull[i] * gap[i]
+    return squares
+
+
 class Deconvolved:
-    """One batch under each component. Arrays have the rows on their last axis."""
+    """One batch under each component. Arrays have the rows on their last axis.
+
+    Rows with one pattern of errors and gaps, as subjects with equally many rows have, share their
+    inverses. So do components with one covariance.
+    """
 
     def __init__(self, gaussian: Gaussian, batch: Batch) -> None:
         self.gaussian, self.covariances = gaussian, gaussian.covariances
@@ -43,24 +99,24 @@ class Deconvolved:
         else:
             self.covariances = dense(self.covariances)[:, None]
         (_, B, d, _), n = self.covariances.shape, len(batch.X)
-        Z = np.ascontiguousarray(batch.cells.T).reshape(B, d, n)
-        errors = batch.scaling.errors(batch.sides["errors"]).clip(max=LARGEST)
-        errors, seen = np.ascontiguousarray(errors.T).reshape(B, d, n), ~np.isnan(Z)
-        A = (
-            self.covariances[..., None]
-            + correlation[..., None] * errors[:, None] * errors[:, :, None]
-        )
-        gaps = Z - gaussian.means.reshape(K, B, d, 1)
+        Z = np.array(batch.cells.T, order="C")
+        errors = batch.scaling.errors(batch.sides["errors"]).clip(max=LARGEST).T
+        errors, self.pattern = _patterns(np.where(np.isnan(Z), -1, errors))
+        errors = errors.reshape(B, d, -1)
+        tied, seen = (self.covariances == self.covariances[0]).all(), errors >= 0
+        own = self.covariances[: 1 if tied else K, ..., None]
+        A = np.add(own, correlation[..., None] * errors[:, None] * errors[:, :, None], order="C")
         if not (complete := seen.all()):  # a missing cell's row and column are the identity's
             both = seen[:, None] & seen[:, :, None]
-            A, gaps = np.where(both, A, np.eye(d)[..., None]), np.where(seen, gaps, 0)
-        logs = np.array([invert(block) for block in A.reshape(K * B, d, d, n)]).reshape(K, B, n)
-        self.inverses = A if complete else A * both
-        self.pulls = np.einsum("kbden,kben->kbdn", self.inverses, gaps)
-        squares = np.einsum("kbdn,kbdn->kn", self.pulls, gaps)
+            np.copyto(A, np.eye(d)[..., None], where=~both)
+        logs = np.array([sum(map(invert, blocks)) for blocks in A])
+        logs += seen.sum((0, 1)) * LOG_2PI
+        self.inverses, self.pulls = A if complete else A * both, np.zeros((K, B, d, n))
+        means = np.array(gaussian.means).reshape(K, B, d)
+        squares = _pull(self.inverses, self.pattern, Z.reshape(B, d, n), means, self.pulls)
         # The l of (2) less its log_norm, which the pass has among its constants
         exact = np.log(diagonal(gaussian.whitener)).sum((1, 2)) - D * LOG_2PI / 2
-        self.relative = -(squares + logs.sum(1) + seen.sum((0, 1)) * LOG_2PI) / 2
+        self.relative = -(squares + logs.take(self.pattern, 1)) / 2
         self.relative -= (exact + gaussian.spread / 2)[:, None]
 
     def moments(self, r: Array) -> tuple[Array, Array]:
@@ -70,7 +126,8 @@ class Deconvolved:
             self.covariances,
             self.pulls * r[:, None, None],
         )
-        inverses = self.inverses.reshape(K, -1, r.shape[1]) @ r[..., None]
+        by_pattern = np.array([np.bincount(self.pattern, own) for own in r])[..., None]
+        inverses = self.inverses.reshape(len(self.inverses), -1, by_pattern.shape[1]) @ by_pattern
         inner = weighted @ self.pulls.mT - inverses.reshape(S.shape)
         second = r.sum(1)[:, None, None, None] * S + S @ inner @ S
         d = self.gaussian.covariance.blocks[1]
