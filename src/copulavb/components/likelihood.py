@@ -1,7 +1,8 @@
 """The interface of a likelihood. A component is a product of them, over blocks of columns."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -26,6 +27,10 @@ class Likelihood(Tagged, Generic[Statistics]):
     @abstractmethod
     def statistics(self, batch: Batch, r: Array) -> Statistics:
         """Sufficient ones, under responsibilities r, (n, K), that include the rows' weights."""
+
+    def visit(self, batch: Batch) -> tuple[Array, Callable[[Array], Statistics]]:
+        """The `log_density`, and the `statistics` of any r. It can share the work of the two."""
+        return self.log_density(batch), partial(self.statistics, batch)
 
     @abstractmethod
     def update(self, statistics: Statistics) -> Self:

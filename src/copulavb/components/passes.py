@@ -36,14 +36,17 @@ class _Pass(NamedTuple):
         noisy = _is_noisy(batch)
         if not (terms.others or self.tally or noisy):
             return *terms.gaussian.sweep(batch, self.constant, extra, *fused), 0, 0.0
-        r, others = np.zeros((len(batch.X), K + 1)), _of_others(batch, terms)
-        both = others if extra is None else others + np.pad(extra, ((0, 0), (0, 1)))
+        r, (others, statistics) = np.zeros((len(batch.X), K + 1)), _of_others(batch, terms)
+        both = others if extra is None else others.copy()
+        if extra is not None:
+            both[:, :K] += extra
         if noisy:
             sums, r = _noisy_sums(batch, terms, self.constant + both)
         else:
             sums, r = terms.gaussian.sweep(batch, self.constant, both, *fused, r=r), r[:, :K]
-        own = (part.statistics(block, r) for part, block in _blocks(batch, terms))
-        return *sums, self.tally(batch, r) if self.tally else 0, (r * others[:, :K]).sum(), *own
+        of_others = np.einsum("nk,nk->", r, others[:, :K]) if statistics else 0.0
+        tallied = self.tally(batch, r) if self.tally else 0
+        return *sums, tallied, of_others, *(under(r) for under in statistics)
 
 
 def _is_noisy(batch: Batch) -> bool:
@@ -83,17 +86,16 @@ def _empty(batch: Batch) -> Array:
     )
 
 
-def _blocks(batch: Batch, terms: Terms) -> zip:
-    return zip(terms.others, batch.blocks, strict=True)
-
-
-def _of_others(batch: Batch, terms: Terms) -> Array:
-    """(n, K + 1): the l of the likelihoods that the compiled loop does not know."""
-    total = np.zeros((len(batch.X), terms.K + 1))
-    for (part, block), overall in zip(_blocks(batch, terms), terms.background.others, strict=True):
-        total[:, :-1] += part.log_density(block)
-        total[:, -1:] += overall.log_density(block) if terms.has_background else 0
-    return total
+def _of_others(batch: Batch, terms: Terms) -> tuple[Array, list[Callable[[Array], Any]]]:
+    """Of the likelihoods that the compiled loop does not know: l, (n, K + 1), and statistics."""
+    total, statistics = np.zeros((len(batch.X), terms.K + 1)), []
+    for part, block, whole in zip(terms.others, batch.blocks, terms.background.others, strict=True):
+        log_density, under = part.visit(block)
+        total[:, :-1] += log_density
+        if terms.has_background:
+            total[:, -1:] += whole.log_density(block)
+        statistics.append(under)
+    return total, statistics
 
 
 def _add(left: tuple, right: tuple) -> tuple:
@@ -142,9 +144,9 @@ def logits(batch: Batch, terms: Terms, weighted: bool = True) -> Array:
     """(n, K + 1), with the background's last."""
     constant, out = terms.constant(weighted), np.empty((len(batch.X), terms.K + 1))
     if _is_noisy(batch):
-        out[:] = _noisy_logits(batch, terms, constant + _of_others(batch, terms))[0].T
+        out[:] = _noisy_logits(batch, terms, constant + _of_others(batch, terms)[0])[0].T
     else:
-        others = _of_others(batch, terms) if terms.others else None
+        others = _of_others(batch, terms)[0] if terms.others else None
         terms.gaussian.sweep(batch, constant, others, terms.background.boxes, terms.log_levels, out)
     # A wholly empty row has density 1 under every component, which (2) only approaches.
     out[_empty(batch), :-1] = constant[:-1] - terms.gaussian.log_norm

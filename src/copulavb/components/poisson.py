@@ -1,6 +1,6 @@
 """Counts: given the component, each is Poisson, and its rate has a Gamma prior (9)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -14,6 +14,7 @@ from copulavb.components.likelihood import ColumnLikelihood
 from copulavb.data.rows import Batch
 
 A0 = 1.0  # the prior's shape: an exponential about the column's mean
+_LOG_FACTORIALS = gammaln(np.arange(4096) + 1)
 
 
 @dataclass(frozen=True)
@@ -35,29 +36,40 @@ class Poisson(ColumnLikelihood, tag="count"):
         mean = new.update(statistics).moments()[0][0]
         return replace(new, b0=A0 / mean if bayesian else None).update(statistics)
 
-    def _counts(self, batch: Batch) -> tuple[Array, Array]:
-        """With 0 in the missing cells, and which cells were seen."""
-        x = np.nan_to_num(batch.X)
-        for n, c in np.argwhere((x < 0) | (x % 1 > 0))[:1]:
+    def _terms(self, batch: Batch) -> Array:
+        """(n, 3 C): x, whether it was seen, and log x!. All are 0 in a missing cell."""
+        x, seen, logs = terms = np.empty((3, *batch.X.T.shape))
+        x[:] = batch.X.T
+        seen[:] = ~(missing := np.isnan(x))
+        x[missing] = 0
+        if (wrong := (x < 0) | (np.floor(x) < x)).any():
+            n, c = np.argwhere(wrong.T)[0]
             raise ValueError(
-                f"{self.names[c]} is given as 'count', but has the value {x[n, c]:g}. Counts are "
+                f"{self.names[c]} is given as 'count', but has the value {x[c, n]:g}. Counts are "
                 "whole numbers from 0 up."
             )
-        return x, ~np.isnan(batch.X)
+        tabulated = x.max(initial=0) < len(_LOG_FACTORIALS)
+        logs[:] = _LOG_FACTORIALS.take(x.astype(int)) if tabulated else gammaln(x + 1)
+        return terms.reshape(3 * len(x), -1).T
 
     def log_density(self, batch: Batch) -> Array:
-        (x, seen), a, b = self._counts(batch), self.a, self.b
+        return self.visit(batch)[0]
+
+    def visit(self, batch: Batch) -> tuple[Array, Callable[[Array], Array]]:
+        terms, a, b = self._terms(batch), self.a, self.b
         if self.integrated:
-            return (nbinom.logpmf(x[:, None], a, b / (b + 1)) * seen[:, None]).sum(2)
-        return np.hstack([x, seen, gammaln(x + 1)]) @ self.natural().T
+            x, seen, _ = np.split(terms[:, None], 3, axis=2)
+            log_density = (nbinom.logpmf(x, a, b / (b + 1)) * seen).sum(2)
+        else:
+            log_density = terms @ self.natural().T
+        return log_density, lambda r: r.T @ terms
 
     def natural(self) -> Array:
         log_rates = (np.log(self.a) if self.b0 is None else digamma(self.a)) - np.log(self.b)
         return np.hstack([log_rates, -self.a / self.b, -np.ones(self.a.shape)])
 
     def statistics(self, batch: Batch, r: Array) -> Array:
-        x, seen = self._counts(batch)
-        return r.T @ np.hstack([x, seen, gammaln(x + 1)])
+        return r.T @ self._terms(batch)
 
     def update(self, statistics: Array) -> Self:
         total, rows, log_factorials = np.hsplit(statistics, 3)

@@ -4,6 +4,7 @@ A unit is a row or a subject. All that is read of it is M = W'W, where W has its
 the predictors and the response. So a pass costs nothing for further visits.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple, Self
@@ -91,11 +92,18 @@ class Regression(Likelihood[Array], tag="regression"):
         return self.effects(batch).log_density.T
 
     def statistics(self, batch: Batch, r: Array) -> Array:
+        return self._statistics(batch, self.effects(batch), r)
+
+    def visit(self, batch: Batch) -> tuple[Array, Callable[[Array], Array]]:
+        effects = self.effects(batch)
+        return effects.log_density.T, partial(self._statistics, batch, effects)
+
+    def _statistics(self, batch: Batch, effects: Effects, r: Array) -> Array:
         (n, K), Q = r.shape, len(self.root)
         moments = np.empty((K, 1 + Q, 1 + Q, n))
         moments[:, 0, 0] = r.T
         if Q:
-            _, u, covariances = self.effects(batch)
+            _, u, covariances = effects
             moments[:, 0, 1:] = moments[:, 1:, 0] = weighted = u * moments[:, :1, 0]
             moments[:, 1:, 1:] = (
                 weighted[:, None] * u[:, :, None] + covariances * moments[:, :1, :1]
