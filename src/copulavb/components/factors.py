@@ -4,16 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import qr
 from scipy.optimize import isotonic_regression
 from scipy.special import gammaln
+from sklearn.utils import gen_batches
 
 from copulavb.arrays import Array
+from copulavb.columnar import ragged_field_of
+from copulavb.data.compact import Matrix
 from copulavb.margins.encoding import Margins
 
 HELD_OUT, FOLDS = 300, 8  # so many rows are held out in turn, an eighth of them at a time
 MOST_CELLS, FEWEST_AXES = 1_000_000, 100  # of the axes, which are saved
 FLAT = 1.1  # times the least variance, up to which an axis gains nothing
 GROSS = 10.0  # cells are scaled by their ordinary range, or are normal scores
+BLOCK_COLUMNS = 1024  # so that no copy of all the cells is made
 DF_GRID = (np.inf, 300.0, 100.0, 30.0, 15.0, 8.0, 5.0, 3.0)
 
 
@@ -44,15 +49,18 @@ class Factors:
     def completed(self, Z: Array) -> tuple[Array, Array, Array]:
         """Each cell's conditional mean and variance, and the log density of the seen cells."""
         holes, B = np.isnan(Z), self.axes * np.sqrt(1 - 1 / self.variances)  # precision: I - B B'
-        Y, variances = np.nan_to_num(Z.clip(-1e50, 1e50)) / self.deviations, holes * 1.0
-        log_det, along = np.log(self.variances).sum() + 2 * ~holes @ np.log(self.deviations), Y @ B
+        Y, variances = Z.clip(-1e50, 1e50), holes * 1.0
+        Y[holes] = 0
+        Y /= self.deviations
+        log_det, along = np.log(self.variances).sum() + ~holes @ np.log(self.deviations) * 2, Y @ B
         for n in np.flatnonzero(holes.any(1)):
             P, s, Qt = np.linalg.svd(B[holes[n]], full_matrices=False)
             Y[n, holes[n]] = P @ (s / (1 - s**2) * (Qt @ along[n]))
             variances[n, holes[n]] += P**2 @ (s**2 / (1 - s**2))
             log_det[n] += np.log1p(-(s**2)).sum()
         along = Y @ self.axes
-        distances = ((Y - along @ self.axes.T) ** 2).sum(1) + along**2 @ (1 / self.variances)
+        across = Y - along @ self.axes.T
+        distances = np.vecdot(across, across) + along**2 @ (1 / self.variances)
         seen = (~holes).sum(1)
         if self.df < np.inf:
             variances *= ((self.df + distances) / (self.df + seen - 2))[:, None]
@@ -73,40 +81,45 @@ def _log_t(distances: Array, D: Array | int, df: float) -> Array:
     return constant - (df + D) / 2 * np.log1p(distances / df)
 
 
-def factors_of(margins: Margins, X: Array, weights: Array) -> tuple[Factors, float]:
-    """Of the cells before `margins` project them, and the mean log density of held-out rows.
+class Spectrum:
+    """Of the cells before `margins` project them. The `score` is held-out rows' mean log density.
 
     The axes are the principal ones. Each one's variance is what held-out rows have along the axis
     of the same rank, which shrinks each as far as it needs (Bartz 2016).
     """
-    assert margins.projection is not None
-    rng, projection, Z = np.random.default_rng(0), margins.projection, margins.mapped(X)
-    if (holes := np.isnan(Z)).any():
-        guesses = projection.cells(np.nan_to_num(projection.scores(Z)))
-        Z = np.where(holes, guesses + np.sqrt(projection.noise) * rng.standard_normal(Z.shape), Z)
-    (n, D), Z = Z.shape, Z.clip(-GROSS, GROSS)
-    order, size = rng.permutation(n), max(n // FOLDS, 1)
-    folds = [order[i : i + size] for i in range(0, min(n, HELD_OUT), size)]
-    count = min(max(MOST_CELLS // D, FEWEST_AXES), n - size - 1, D - 1)
-    parts = [_held_out(Z, weights, fold, count) for fold in folds]
-    (squares, log_units), held = map(np.concatenate, zip(*parts, strict=True)), np.hstack(folds)
-    share = weights[held] / weights[held].sum()
-    score, df, variances = max(_spectrum(squares, share, D, df) for df in DF_GRID)
 
-    *along, across = variances
-    deviations, axes = _principal(Z, weights, int((np.array(along) > FLAT * across).sum()))
-    factors = Factors(deviations * across**0.5, axes, np.array(along[: axes.shape[1]]) / across, df)
-    score -= sum(len(m.x) for m in margins.maps) / n  # knots were fitted to the held-out rows too
-    return factors, score + share @ (margins.log_slopes(X[held]) - log_units)
+    def __init__(self, margins: Margins, X: Matrix, weights: Array) -> None:
+        assert margins.projection is not None
+        rng, projection, Z = np.random.default_rng(0), margins.projection, margins.mapped(X)
+        if (holes := np.isnan(Z)).any():
+            guesses = projection.cells(np.nan_to_num(projection.scores(Z)))
+            guesses += np.sqrt(projection.noise) * rng.standard_normal(Z.shape)
+            Z = np.where(holes, guesses, Z)
+        (n, D), Z = Z.shape, Z.clip(-GROSS, GROSS)
+        order, size = rng.permutation(n), max(n // FOLDS, 1)
+        folds = [order[i : i + size] for i in range(0, min(n, HELD_OUT), size)]
+        count = min(max(MOST_CELLS // D, FEWEST_AXES), n - size - 1, D - 1)
+        parts = [_held_out(Z, weights, fold, count) for fold in folds]
+        (squares, log_units), held = map(np.concatenate, zip(*parts, strict=True)), np.hstack(folds)
+        share = weights[held] / weights[held].sum()
+        score, self._df, self._variances = max(_spectrum(squares, share, D, df) for df in DF_GRID)
+        score -= len(ragged_field_of(margins.maps, "x")[0]) / n  # knots saw the held-out rows too
+        self.score = score + share @ (margins.log_slopes(X[held]) - log_units)
+        self.margins, self._Z, self._weights = margins, Z, weights
+
+    def factors(self) -> Factors:
+        """With the axes of all the rows."""
+        along, across = np.array(self._variances[:-1]), self._variances[-1]
+        deviations, axes = _principal(self._Z, self._weights, int((along > FLAT * across).sum()))
+        return Factors(deviations * across**0.5, axes, along[: axes.shape[1]] / across, self._df)
 
 
 def _held_out(Z: Array, weights: Array, held: Array, count: int) -> tuple[Array, Array]:
     """Rows' squares along the other rows' axes and across them all, and the log of their units."""
-    rest = np.setdiff1d(np.arange(len(Z)), held)
-    deviations, axes = _principal(Z[rest], weights[rest], count)
+    deviations, axes = _principal(Z, weights, count, held)
     Y = Z[held] / deviations
     along = (Y @ axes) ** 2
-    across = np.maximum((Y**2).sum(1) - along.sum(1), 0)
+    across = np.maximum(np.vecdot(Y, Y) - along.sum(1), 0)
     return np.c_[along, across], np.full(len(Y), np.log(deviations).sum())
 
 
@@ -123,12 +136,30 @@ def _spectrum(squares: Array, share: Array, D: int, df: float) -> tuple[float, f
     return share @ _log_t(distances, D, df) - sizes @ np.log(variances) / 2, df, variances.tolist()
 
 
-def _principal(Z: Array, weights: Array, count: int) -> tuple[Array, Array]:
-    """Each column's deviation, and up to `count` principal axes in those units."""
-    Y = Z * np.sqrt(weights / weights.sum())[:, None]
-    variances = (Y**2).sum(0)
+def _principal(
+    Z: Array, weights: Array, count: int, held: Array | None = None
+) -> tuple[Array, Array]:
+    """Each column's deviation, and up to `count` principal axes in those units, of rows not `held`.
+
+    Of many columns, only the rows' mixtures that make the axes are found in single precision.
+    """
+    rest = np.delete(np.arange(len(Z)), [] if held is None else held)
+    share = np.zeros(len(Z))
+    share[rest] = weights[rest] / weights[rest].sum()
+    variances, root = np.einsum("n,nd,nd->d", share, Z, Z), np.sqrt(share)[:, None]
     # A few rows' worth of the common variance covers a column that has hardly varied so far.
-    deviations = np.sqrt(variances + 3 / len(Y) * variances.mean() + 1e-300)
-    Y /= deviations
-    axes = np.linalg.eigh(Y.T @ Y if len(Y) > Y.shape[1] else Y @ Y.T)[1][:, ::-1][:, :count]
-    return deviations, axes.copy() if len(Y) > Y.shape[1] else np.linalg.qr(Y.T @ axes)[0]
+    deviations = np.sqrt(variances + 3 / len(rest) * variances.mean() + 1e-300)
+    if len(rest) > Z.shape[1]:
+        Y = Z[rest] * root[rest] / deviations
+        return deviations, _leading(Y.T @ Y, count)
+    products = np.zeros((len(rest), len(rest)))
+    for block in gen_batches(Z.shape[1], BLOCK_COLUMNS):
+        Y = (Z[rest, block] * root[rest] / deviations[block]).astype("f4")
+        products += Y @ Y.T
+    mixtures = np.zeros((len(Z), count))
+    mixtures[rest] = root[rest] * _leading(products, count)
+    return deviations, np.ascontiguousarray(qr((mixtures.T @ Z / deviations).T, mode="economic")[0])
+
+
+def _leading(products: Array, count: int) -> Array:
+    return np.linalg.eigh(products)[1][:, ::-1][:, :count].copy()

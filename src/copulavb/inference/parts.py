@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from copulavb.components.factors import factors_of
+from copulavb.components.factors import Spectrum
 from copulavb.components.passes import all_logits
 from copulavb.components.posterior import first_posterior
 from copulavb.components.summary import side_by_side
@@ -51,10 +51,11 @@ def divided(proposer: Proposer, settings: Settings, seed: int, final: Clustering
     if (
         proposer.margin_options.wide
     ):  # normal scores suit skewed columns, but bend exact relations between columns
-        transformed = margins.cost > untransformed.cost and len(large.X) >= RANKED_ROWS
+        transformed = margins.cost > untransformed.cost and len(r) >= RANKED_ROWS
         options = [untransformed] + [margins] * transformed
-        fitted = [(*factors_of(m, large.X, large.weights), m) for m in options]
-        factors, _, margins = max(fitted, key=lambda option: option[1])
+        spectra = (Spectrum(m, large.cells, large.weights) for m in options)
+        best = max(spectra, key=lambda spectrum: spectrum.score)
+        factors, margins = best.factors(), best.margins
     other_columns = whole.margins.total or (
         proposer.margin_options.wide and margins is not whole.margins
     )

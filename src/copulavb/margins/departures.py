@@ -27,6 +27,11 @@ class Departures(NamedTuple):
         _add_product(m.indptr, m.indices, m.data, np.ascontiguousarray(other), out)
         return out
 
+    def toarray(self) -> Array:
+        cells = self.matrix.toarray()
+        cells += self.base
+        return cells
+
     def squares(self, by_row: Array, by_column: Array) -> tuple[Array, Array]:
         """The weighted sums of the squared cells: of each row, and of each column."""
         m, base = self.matrix, np.ascontiguousarray(self.base)

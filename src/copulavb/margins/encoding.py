@@ -113,10 +113,12 @@ class Margins:
             self.encoder.fill(X, out)
         elif Z:
             out[:, :D] = self.projection.scores(Z)
+        elif completed is not None:
+            out[:, :D] = self.projection.scores(completed)
         else:
             cells, variances = self._moments(X)
-            out[:, :D] = self.projection.scores(cells if completed is None else completed)
-            if completed is None and self.has_intervals:
+            out[:, :D] = self.projection.scores(cells)
+            if self.has_intervals:
                 out[:, D : 2 * D] = variances @ (self.projection.axes / self.projection.scale) ** 2
         level_numbers(self.categories, X, out[:, 2 * D :])
         first = sum(len(category.values) for category in self.categories)
@@ -168,9 +170,10 @@ class Margins:
             X[np.isin(X[:, column], codes), column] = np.nan
         return X
 
-    def mapped(self, X: Array) -> Array:
+    def mapped(self, X: Matrix) -> Array:
         """(n, len(maps)): the cells before any projection."""
-        return self._moments(X)[0]
+        X, Z = self._read(X)
+        return Z.toarray() if Z else self._moments(X)[0]
 
     def _moments(self, X: Array) -> list[Array]:
         out = np.empty((len(X), 2 * len(self.maps)))
@@ -210,15 +213,20 @@ class Margins:
         """(n,): the sum in (6) and (7), which puts a bound in the user's units."""
         X, Z = self._read(X)
         if Z and self.projection:
-            own = X if self._lookup.straight else self._own_cells(X)
-            return self._lookup.log_slopes(own) + self.projection.log_density(Z)
+            return self._compact_slopes(X) + self.projection.log_density(Z)
         if self.plain:
             return -(~np.isnan(X[:, self.columns]) @ np.log(self.scaling.scale))
         rest = 0.0 if self.projection is None else self.projection.log_density(self.mapped(X))
         return self.log_slopes(X) + rest
 
-    def log_slopes(self, X: Array) -> Array:
+    def _compact_slopes(self, X: Matrix) -> Array:
+        return self._lookup.log_slopes(X if self._lookup.straight else self._own_cells(X))
+
+    def log_slopes(self, X: Matrix) -> Array:
         """(n,): the maps' own part of that."""
+        X, Z = self._read(X)
+        if Z:
+            return self._compact_slopes(X)
         return self.encoder.cells(self._levelled(X)).log_jacobian.sum(1) + self.log_widths(X)
 
     def log_widths(self, X: Array) -> Array:

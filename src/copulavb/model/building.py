@@ -12,7 +12,7 @@ from copulavb.arrays import Array
 from copulavb.components.categorical import LEAST_ALPHA
 from copulavb.components.conjugate import whitening
 from copulavb.components.covariance import Covariance, dense
-from copulavb.components.factors import factors_of
+from copulavb.components.factors import Spectrum
 from copulavb.components.gaussian import Gaussian
 from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior, first_posterior, posterior_of
@@ -47,7 +47,8 @@ def _density(
     if parts := divided.value:
         mixture = Mixture(parts.margins, (parts.q.predictive,), np.ones(1), *parts[2:])
     elif sample:
-        mixture = replace(mixture, factors=factors_of(mixture.margins, sample.X, sample.weights)[0])
+        factors = Spectrum(mixture.margins, sample.cells, sample.weights).factors()
+        mixture = replace(mixture, factors=factors)
     if shares is None:
         return mixture
     (terms,) = mixture.optima

@@ -29,6 +29,7 @@ FEWEST_ROWS = 2000  # to which the sample is thinned to keep within those
 LEAST_INFORMATION = 2e-4  # as a share of that with the labels known. Less does not identify
 MOST_CONFUSED = 12  # clusters, for which outcomes allow for the fit's error. It takes K^4 numbers
 POLISH = Stopping(300, 1e-6, learn=False)
+NEGLIGIBLE = 1e-16  # of the weight behind an average. A row with less adds only rounding error
 _BLOCK_CELLS = 1 << 20
 
 
@@ -65,7 +66,7 @@ def errors_of(problem: Problem) -> Errors:
     coordinates, sample = _affordable(problem)
     total, margins = problem.q.summary.count.sum() + problem.q.summary.outliers, problem.margins
     weights = sample.weights * (total / sample.weights.sum())
-    rows = Rows(margins.batch(sample.X).X, margins.scaling, weights, sample.rows.n_jobs)
+    rows = Rows(margins.batch(sample.cells).X, margins.scaling, weights, sample.rows.n_jobs)
     rows, prior = replace(rows, sides=sample.sides), problem.prior
     if "known" in sample.sides:
         prior = prior.masked(Known(sample.sides["known"], problem.order[problem.clusters]))
@@ -80,8 +81,8 @@ def errors_of(problem: Problem) -> Errors:
 
     variances, weak = np.zeros((2, *np.hstack(problem.estimates).shape))
     propagate = _Propagation(changes, weights, sample, r)
-    for k, columns, values, own in _influences(problem, sample, propagate.whole, r):
-        variances[k, columns], weak[k, columns] = propagate.of_average(k, values, own)
+    for k, columns, *influence in _influences(problem, sample, propagate.whole, r):
+        variances[k, columns], weak[k, columns] = propagate.of_average(k, *influence)
     if problem.of_rows or changes is None:
         _pool(problem.estimates.like(variances).variances, problem)
     for k in range(len(variances) if changes else 0):
@@ -147,35 +148,45 @@ def _changes(problem: Problem, response: Response) -> _Changes:
     return _Changes(*map(np.array, zip(*each, strict=True)))
 
 
-def _influences(
-    problem: Problem, sample: Table, weights: Array, r: Array
-) -> Iterator[tuple[int, Array, Array, float]]:
+def _influences(problem: Problem, sample: Table, weights: Array, r: Array) -> Iterator[tuple]:
     """Each estimate that is an average over a cluster's rows, and what a row there adds to it.
 
-    Yields the cluster, the estimates' columns, that (n, columns), and what any other row adds.
+    Yields the cluster, the estimates' columns, the n rows that matter, what each adds if it is in
+    the cluster, (n, columns), and what it adds if it is not.
     """
-    margins, F, size = problem.margins, sample.X.shape[1], max(_BLOCK_CELLS // len(r), 1)
+    margins, F = problem.margins, sample.X.shape[1]
     X = np.array(margins.without_codes(sample.X))
-    for m in (m for m in margins.maps if m.turn):
+    for m in (m for m in margins.special if m.turn):
         X[:, m.column] = m.unwrapped(X[:, m.column])
     ticks, total = ticks_of(margins.categories, X), weights @ r.sum(1)
 
-    def deviations(values: Array, rows: Array) -> tuple[Array, Array]:
-        """From the mean of the observed cells, and the weight of those."""
-        seen, values = ~np.isnan(values), np.nan_to_num(values).clip(-1e70, 1e70)
-        count = rows @ seen + 1e-100
-        return np.where(seen, values - rows @ values / count, np.nan), count
+    def deviations(values: Array, gaps: Array, rows: Array, count: Array) -> Array:
+        """From the mean of the observed cells, whose weight is `count`. They are 0 at gaps."""
+        values = values.clip(-1e70, 1e70)
+        values[gaps] = 0
+        values -= rows @ values / count
+        values[gaps] = 0
+        return values
 
-    for k, rows in enumerate(r.T * weights):
-        share = rows.sum() / total
-        yield k, np.zeros(1, int), np.full((len(r), 1), (1 - share) / total), -share / total
-        for first, values in ((1, X), (1 + 2 * F, ticks)):
+    shares, all_rows = weights @ r / total, np.arange(len(r))
+    for k, share in enumerate(shares):
+        inside = np.full((len(r), 1), (1 - share) / total)
+        yield k, np.zeros(1, int), all_rows, inside, -share / total
+    for first, values in ((1, X), (1 + 2 * F, ticks)):
+        missing = np.isnan(values)
+        counts, used = r.T * weights @ ~missing + 1e-100, ~missing.all(0)
+        for k, rows in enumerate(r.T * weights):
+            near = np.flatnonzero(rows > NEGLIGIBLE * counts[k, used].min(initial=rows.max()))
+            size = max(_BLOCK_CELLS // max(len(near), 1), 1)
             for start in range(0, values.shape[1], size):
-                Y, count = deviations(values[:, start : start + size], rows)
+                block = slice(start, start + size)
+                gaps, count = missing[near, block], counts[k, block]
+                Y = deviations(values[near, block], gaps, rows[near], count)
                 columns = first + start + np.arange(Y.shape[1])
-                yield k, columns, np.nan_to_num(Y / count), 0.0
+                yield k, columns, near, Y / count, 0.0
                 if values is X:
-                    yield k, columns + F, np.nan_to_num(deviations(Y * Y, rows)[0] / count), 0.0
+                    squares = deviations(Y * Y, gaps, rows[near], count)
+                    yield k, columns + F, near, squares / count, 0.0
 
 
 class _Propagation:
@@ -216,17 +227,26 @@ class _Propagation:
         values, vectors = np.linalg.eigh(covariance)
         return (vectors * np.sqrt(values.clip(0))).T[values > 1e-6 * values[-1]].reshape(-1, K, K)
 
-    def of_average(self, k: int, inside: Array, outside: float) -> tuple[Array, Array]:
-        """(34) and (35), where a row adds `inside` if it is in cluster k, or else `outside`."""
-        r, others = self.r[:, k, None], (self.r.sum(1) - self.r[:, k])[:, None]
-        given_labels = r * inside**2 + others * outside**2
+    def of_average(self, k: int, rows: Array, inside: Array, outside: float) -> tuple[Array, Array]:
+        """(34) and (35), where each of the `rows` adds `inside` in cluster k, or else `outside`."""
+        r, whole, single = self.r[rows, k], self.whole[rows], self.single[rows]
+        others = self.r[rows].sum(1) - r
+
+        def squares(weights: Array, values: Array) -> Array:
+            return np.einsum("n,nc,nc->c", weights, values, values)
+
+        def given_labels(weights: Array) -> Array:
+            return squares(weights * r, inside) + weights @ others * outside**2
+
         if self.changes is None:
-            variances = self.whole * self.single @ given_labels
+            variances = given_labels(whole * single)
             return variances, 0 * variances
-        slopes = self.changes.r[:, :, k] @ (self.whole[:, None] * (inside - outside))
-        direct = r * inside + others * outside
-        variances, weak = self.of_parameters(slopes, self.single[:, None] * direct * self.sampled)
+        gap = inside - outside
+        slopes = self.changes.r[:, rows, k] * whole @ gap
         if self.sampled:
-            return variances, weak
-        unknown = r * (1 - r) * (inside - outside) ** 2  # the labels' own variance
-        return variances + self.whole @ (given_labels + unknown), weak
+            direct = np.zeros((len(self.r), inside.shape[1]))
+            direct[rows] = single[:, None] * (r[:, None] * inside + others[:, None] * outside)
+            return self.of_parameters(slopes, direct)
+        variances, weak = self.of_parameters(slopes)
+        unknown = squares(whole * r * (1 - r), gap)  # the labels' own variance
+        return variances + given_labels(whole) + unknown, weak

@@ -10,6 +10,7 @@ from scipy.special import logsumexp, softmax
 from copulavb.arrays import Array
 from copulavb.components.factors import Factors
 from copulavb.components.passes import logits
+from copulavb.data.compact import compacted
 from copulavb.data.rows import Batch, Rows
 from copulavb.labels.prior import NewRows
 from copulavb.model.record import Mixture, Model
@@ -94,7 +95,7 @@ def _log_density_of_many(mixture: Mixture, factors: Factors, X: Array) -> Array:
     """(11)."""
     margins, projection, (terms,) = mixture.margins, mixture.margins.projection, mixture.optima
     assert projection is not None
-    Z = margins.mapped(X)
+    Z = margins.mapped(X := compacted(X))
     completed, _, whole = factors.completed(Z)
     completed[np.isnan(Z).all(1)] = np.nan
     batch = margins.batch(X, completed)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import entr, expit
 
 from copulavb.arrays import Array
-from copulavb.components.factors import factors_of
+from copulavb.components.factors import Spectrum
 from copulavb.components.posterior import Posterior
 from copulavb.data.rows import Rows, frozen
 from copulavb.data.table import Table
@@ -95,7 +95,7 @@ def _refitted(density: Mixture, q: Posterior, X: Array, weights: Array, like: Ro
     rows = margins.rows(Rows(frozen(X), like.scaling, weights, like.n_jobs))
     terms = optimise(rows, Fit(q), ONE_PASS).q.predictive
     if factors and X.size <= MOST_CELLS:
-        factors = factors_of(margins, X, weights)[0]
+        factors = Spectrum(margins, X, weights).factors()
     return replace(density, optima=(terms,), factors=factors)
 
 
