@@ -6,7 +6,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from copulavb.arrays import Array
 from copulavb.components.passes import summarise_with
@@ -15,7 +15,6 @@ from copulavb.components.summary import Summary
 from copulavb.components.terms import Terms
 from copulavb.data.coding import Design
 from copulavb.data.rows import Batch, Rows
-from copulavb.labels.logs import normalise
 from copulavb.labels.prior import (
     LabelState,
     NewRows,
@@ -80,22 +79,23 @@ class Covariates(RowPrior):
         return new
 
     def _logs(self, batch: Batch) -> Array:
-        normalise(logs := batch.sides["covariates"] @ self.coefficients)
-        return logs
+        """(clusters, n). NumPy is slow along short rows, so the rows are on the last axis."""
+        return log_softmax(self.coefficients.T @ batch.sides["covariates"].T, axis=0)
 
     def correction(self, terms: Terms, batch: Batch) -> Array:
-        own = self._logs(batch) @ self.members.T + within_clusters(terms.log_weights, self.members)
+        within = within_clusters(terms.log_weights, self.members)
+        own = (self.members @ self._logs(batch) + within[:, None]).T
         return own + self.known.mask(batch.span) if self.known else own
 
     def _derivatives(self, batch: Batch, r: Array) -> Array:
         """The gradient of sum r log p in its first row, and then minus the Hessian."""
-        Z, r, p = batch.sides["covariates"], r @ self.members, np.exp(self._logs(batch))
-        (n, P), weights, K = Z.shape, r.sum(1, keepdims=True), p.shape[1]
-        both = (Z[:, :, None] * p[:, None]).reshape(n, -1)
-        information = -((both * weights).T @ both).reshape(P, K, P, K)
-        own = (both * weights).T @ Z
+        Z, r, p = batch.sides["covariates"], self.members.T @ r.T, np.exp(self._logs(batch))
+        (n, P), weights, K = Z.shape, r.sum(0), len(p)
+        both = (np.ascontiguousarray(Z.T)[:, None] * p).reshape(-1, n)
+        weighted = both * weights
+        information, own = -(weighted @ both.T).reshape(P, K, P, K), weighted @ Z
         information[:, np.arange(K), :, np.arange(K)] += own.reshape(P, K, P).transpose(1, 0, 2)
-        return np.vstack([(Z.T @ (r - weights * p)).ravel(), information.reshape(P * K, -1)])
+        return np.vstack([(Z.T @ (r - weights * p).T).ravel(), information.reshape(P * K, -1)])
 
     def step(self, rows: Rows, terms: Terms) -> tuple[Self, Summary]:
         correction, (P, K) = partial(self.correction, terms), self.coefficients.shape
