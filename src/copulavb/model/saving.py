@@ -6,9 +6,11 @@ new part, or a new field with a default, needs no new format. Earlier formats ar
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields, is_dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
+from functools import cache
 from hashlib import sha256
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -24,6 +26,9 @@ from copulavb.model.regressions import Regressions
 from copulavb.tagged import Tagged, by_tag
 
 FORMAT, VERSION = "copulavb model", 3
+# Both are slow, and are asked for at each of a wide model's many records.
+_fields: Callable[[type], tuple[Field, ...]] = cache(fields)
+_name = cache(attrgetter("name"))
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,9 @@ class _Unknown(Exception):
 def _refuse_unknown_fields(state: Any, record: Any) -> None:
     record = record.value if isinstance(record, Lazy) else record
     if is_dataclass(record):
+        known = {field.name for field in _fields(type(record))}
         for name in state.keys() - {"tag"}:
-            if name not in {field.name for field in fields(record)}:
+            if name not in known:
                 raise _Unknown(f"the field {name!r}")
             _refuse_unknown_fields(state[name], getattr(record, name))
     elif isinstance(record, list | tuple):
@@ -118,11 +124,15 @@ def _plain_parameter(value: Any) -> Any:
 
 def _state(value: Any) -> Any:
     """As JSON values. JSON has no infinity or NaN, so they are the strings "inf" and "nan"."""
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else str(value)
+    if type(value) in (int, str, bool):  # a wide model has these by the hundred thousand
+        return value
     if isinstance(value, Lazy):
         return _state(value.value)
     if is_dataclass(value):
         state: dict[str, Any] = {"tag": value.tag} if isinstance(value, Tagged) else {}
-        for field in fields(value):
+        for field in _fields(type(value)):
             own = getattr(value, field.name)
             # A field at its default is left out, so that a release without it opens the file.
             if field.default is MISSING or isinstance(own, np.ndarray) or own != field.default:
@@ -131,13 +141,11 @@ def _state(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         values = value.ravel().tolist()
         values = values if np.isfinite(value).all() else _state(values)
-        return {"type": value.dtype.name, "shape": list(value.shape), "values": values}
+        return {"type": _name(value.dtype), "shape": list(value.shape), "values": values}
     if isinstance(value, dict):
         return {str(key): _state(item) for key, item in value.items()}
     if isinstance(value, list | tuple | Columnar):
         return [_state(item) for item in value]
-    if isinstance(value, float | np.floating):
-        return float(value) if math.isfinite(value) else str(value)
     return value.item() if isinstance(value, np.generic) else msgspec.to_builtins(value)
 
 
