@@ -199,3 +199,10 @@ def test_compact_counts_are_searched_by_their_totals_and_still_have_a_density():
     assert model.model_.labelling.margins.total and not model.model_.density.value.margins.total
     assert ari(KIND, model.labels_) > 0.95
     assert not fit(X, options={"selection": "bound"}).model_.labelling.margins.total
+
+
+def test_the_density_of_compact_rows_is_that_of_the_same_rows_beside_a_gap():
+    """One gap makes its whole batch dense."""
+    model = CopulaMixture(3, random_state=0).fit(X)
+    beside = model.score_samples(np.vstack([X[:40], np.append(np.nan, X[0, 1:])]))
+    np.testing.assert_allclose(model.score_samples(X[:40]), beside[:40], rtol=1e-10)

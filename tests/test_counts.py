@@ -9,7 +9,7 @@ from scipy.integrate import quad
 from scipy.stats import poisson
 from sklearn.metrics import adjusted_rand_score as ari
 
-from copulavb import CopulaMixture, load
+from copulavb import CopulaMixture, EMMixture, load
 
 RATES = np.array([[0.5, 9], [6, 1], [14, 14]])
 COUNTS = {"visits": "count", "calls": "count"}
@@ -81,3 +81,10 @@ def test_counts_are_found_unasked_and_a_guess_refuses_no_later_cell():
     assert model.is_outlier([[4, 1, 2], [4, 1, -30]]).tolist() == [False, True]
     rounded = rng.multivariate_normal([20, 20], [[20, 15], [15, 20]], 1000).round()
     assert "count" not in CopulaMixture(random_state=0).fit(rounded).margins_.values()
+
+
+@pytest.mark.parametrize("rate", [3, 9000])
+def test_small_and_large_counts_have_their_poisson_likelihood(rate):
+    x = np.random.default_rng(0).poisson(rate, (200, 1))
+    model = EMMixture(1, margins={0: "count"}).fit(x)
+    assert model.log_likelihood_ == pytest.approx(poisson.logpmf(x, x.mean()).sum())

@@ -47,6 +47,22 @@ def test_matrices_are_inverted_side_by_side(d):
     np.testing.assert_allclose(A.T, np.linalg.inv(matrices), atol=1e-8)
 
 
+@pytest.mark.parametrize("kind", ["full", "tied"])
+@pytest.mark.parametrize("kinds_of_row", [1, 5])
+def test_rows_with_equal_errors_are_fitted_as_if_they_differed_slightly(kind, kinds_of_row):
+    rows, errors = X if kinds_of_row == 1 else GAPS, np.resize(ERRORS[:kinds_of_row], X.shape)
+    apart = errors + 1e-10 * ERRORS
+    shared, alone = (em(rows, own, covariance_type=kind) for own in (errors, apart))
+    np.testing.assert_allclose(shared.covariances_, alone.covariances_, atol=1e-5)
+    np.testing.assert_allclose(shared.log_likelihood_, alone.log_likelihood_)
+
+
+def test_errors_that_a_huge_one_dwarfs_still_differ():
+    model, errors = em(), np.c_[np.full(N, 1e25), ERRORS[:, 1]]
+    each = [model.score_samples(X[[n]], errors=errors[[n]])[0] for n in range(5)]
+    np.testing.assert_allclose(model.score_samples(X, errors=errors)[:5], each)
+
+
 @pytest.mark.parametrize("kind", ["full", "VEV", "EVE"])
 def test_the_likelihood_is_scipys(kind):
     errors = np.where(np.isnan(GAPS), np.nan, ERRORS)

@@ -242,3 +242,17 @@ def test_an_older_file_has_estimates_and_says_why_no_errors(name):
 def test_the_level_is_a_share(level):
     with pytest.raises(ValueError, match="level must be between 0 and 1"):
         fitted("counts").parameters(level)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_rows_far_from_a_cluster_are_skipped_without_changing_its_errors(weights, monkeypatch):
+    """Also of a column that the cluster's own rows lack."""
+    X = SCORES + 6 * Z
+    X.loc[Z[:, 0], "score2"] = np.nan
+
+    def table():
+        return CopulaMixture(2, random_state=0).fit(X, sample_weight=weights).parameters()
+
+    skipping = table()
+    monkeypatch.setattr("copulavb.model.errors.NEGLIGIBLE", 0)
+    assert_frame_equal(skipping, table())

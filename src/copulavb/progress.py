@@ -4,12 +4,13 @@ import logging
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from itertools import takewhile
 from traceback import walk_stack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from copulavb.wording import printable
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("copulavb")
 _QUIET_SECONDS = 5.0  # between lines of progress, where they cannot overwrite each other
+_SILENT_SECONDS = 3.0  # after which work says that it is still going on
+Item = TypeVar("Item")
 
 
 class Display:
@@ -68,14 +71,53 @@ class Display:
         return self._line
 
 
+@dataclass
+class _Work:
+    """One call of the user's, and the stage that it has reached."""
+
+    display: Display | None
+    message: str = "Working"
+    done: float | None = None
+    began: float = field(default_factory=time.monotonic)
+    heard: float = field(default_factory=time.monotonic)
+
+
 # Per thread, so that one fit's setting stays its own
-_display = ContextVar[Display | None]("display", default=None)
+_work = ContextVar[_Work | None]("work", default=None)
 
 
 def report(message: str, done: float | None = None) -> None:
     """Say what a long piece of work is doing now, and the share of it that is `done`."""
+    expect(message, done)
+    _say(message, done)
+
+
+def expect(message: str, done: float | None = None) -> None:
+    """Name a stage that is usually brief. It is reported only if it goes on, by `still`."""
+    if work := _work.get():
+        work.message, work.done = message, done
+
+
+def still(detail: str = "") -> None:
+    """Repeat the stage after a long silence. It is cheap enough for any loop that is in Python."""
+    if (work := _work.get()) and (now := time.monotonic()) - work.heard >= _SILENT_SECONDS:
+        _say(f"{work.message}: {detail or f'{now - work.began:.0f} s so far'}", work.done)
+
+
+def tracked(items: Iterable[Item], count: int) -> Iterator[Item]:
+    """The `count` items. Only a loop that is itself long says how far it is."""
+    began = time.monotonic()
+    for number, item in enumerate(items):
+        still(f"{number / count:.0%}" * (time.monotonic() - began >= _SILENT_SECONDS))
+        yield item
+
+
+def _say(message: str, done: float | None) -> None:
     logger.info(message, extra={"done": done})
-    if (display := _display.get()) is None:
+    if (work := _work.get()) is None:
+        return
+    work.heard = time.monotonic()
+    if (display := work.display) is None:
         return
     if done is None and not display.measured:
         print(message, file=sys.stderr)
@@ -94,8 +136,19 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 def verbosity(verbose: int) -> Iterator[None]:
     """Also show reports on standard error, if `verbose`: as a bar if they say how much is done."""
     with closing(Display()) as display:
-        token = _display.set(display if verbose else None)
+        token = _work.set(_Work(display if verbose else None))
         try:
             yield
         finally:
-            _display.reset(token)
+            _work.reset(token)
+
+
+@contextmanager
+def working(message: str, verbose: int) -> Iterator[None]:
+    """A call of the user's that is silent unless it takes long, or else a part of another."""
+    if _work.get():
+        yield
+        return
+    with verbosity(verbose):
+        expect(message)
+        yield

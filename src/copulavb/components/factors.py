@@ -13,6 +13,7 @@ from copulavb.arrays import Array
 from copulavb.columnar import ragged_field_of
 from copulavb.data.compact import Matrix
 from copulavb.margins.encoding import Margins
+from copulavb.progress import still
 
 HELD_OUT, FOLDS = 300, 8  # so many rows are held out in turn, an eighth of them at a time
 MOST_CELLS, FEWEST_AXES = 1_000_000, 100  # of the axes, which are saved
@@ -143,6 +144,7 @@ def _principal(
 
     Of many columns, only the rows' mixtures that make the axes are found in single precision.
     """
+    still()
     rest = np.delete(np.arange(len(Z)), [] if held is None else held)
     share = np.zeros(len(Z))
     share[rest] = weights[rest] / weights[rest].sum()

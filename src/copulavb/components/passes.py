@@ -66,7 +66,7 @@ def _noisy_logits(batch: Batch, terms: Terms, rest: Array) -> tuple[Array, Decon
 
 def _noisy_sums(batch: Batch, terms: Terms, rest: Array) -> tuple[Sums, Array]:
     values, seen = _noisy_logits(batch, terms, rest)
-    weights, top = batch.row_weights * ~_empty(batch), values.max(0)
+    weights, top = batch.row_weights * ~empty_rows(batch), values.max(0)
     total = (r := np.exp((values - top).clip(-600))).sum(0)
     r *= weights / total
     tallies, count = np.zeros((len(terms.categorical.levels.shares) + 1, terms.K)), r.sum(1)
@@ -76,7 +76,7 @@ def _noisy_sums(batch: Batch, terms: Terms, rest: Array) -> tuple[Sums, Array]:
     return Sums(evidence, count, count[:-1], *seen.moments(r[:-1]), tallies), r[:-1].T
 
 
-def _empty(batch: Batch) -> Array:
+def empty_rows(batch: Batch) -> Array:
     columns = batch.scaling.columns
     if len(columns) and not np.isnan(batch.X[:, columns[0]]).any():
         return np.zeros(len(batch.X), bool)
@@ -149,7 +149,7 @@ def logits(batch: Batch, terms: Terms, weighted: bool = True) -> Array:
         others = _of_others(batch, terms)[0] if terms.others else None
         terms.gaussian.sweep(batch, constant, others, terms.background.boxes, terms.log_levels, out)
     # A wholly empty row has density 1 under every component, which (2) only approaches.
-    out[_empty(batch), :-1] = constant[:-1] - terms.gaussian.log_norm
+    out[empty_rows(batch), :-1] = constant[:-1] - terms.gaussian.log_norm
     return out
 
 

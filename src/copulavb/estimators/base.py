@@ -19,7 +19,6 @@ from copulavb.data.frames import Vocabulary, with_levels
 from copulavb.data.rows import Batch, Rows
 from copulavb.data.stream import Stream
 from copulavb.data.table import Table, prepare
-from copulavb.data.threads import serial_blas
 from copulavb.data.weighting import WEIGHTINGS, Weighting, continued, weighting_of
 from copulavb.estimators.conventions import Conventions
 from copulavb.estimators.inputs import as_rows, as_table, given_row, is_dask
@@ -35,7 +34,7 @@ from copulavb.model.changes import changes_of, losses
 from copulavb.model.record import Lineage, Mixture, Model
 from copulavb.model.renumbering import renumbered
 from copulavb.model.succession import succession
-from copulavb.progress import report, warn
+from copulavb.progress import expect, report, warn, working
 from copulavb.wording import listed
 
 
@@ -91,6 +90,7 @@ class Estimator(DensityMixin, Conventions):
 
     def _publish_found(self, found: Found, vocabulary: Vocabulary, weighed: Weighed) -> Found:
         """Every `fit` ends here. Returns `found` with the numbers that its clusters were given."""
+        expect("Describing the clusters")
         found, lineage = self._succeeding(found, vocabulary) if self._warm else (found, None)
         self._publish(replace(self._model_of(found, vocabulary, weighed), lineage=lineage))
         self._warn_of_losses()
@@ -186,8 +186,15 @@ class Estimator(DensityMixin, Conventions):
         return {}
 
     def _prepare(
-        self, X: Any, weights: Any, rng: np.random.Generator, units: Units | None = None
+        self, X: Any, weights: Any, rng: np.random.Generator
     ) -> tuple[Table, Vocabulary, Weighed]:
+        rows, vocabulary, weighed = self._rows_to_fit(X, weights)
+        return self._checked_table(rows, vocabulary, weighed, rng), vocabulary, weighed
+
+    def _rows_to_fit(
+        self, X: Any, weights: Any, units: Units | None = None
+    ) -> tuple[Rows, Vocabulary, Weighed]:
+        expect("Reading the rows")
         X = as_table(self, X, reset=not self._warm)
         vocabulary = self._vocabulary(X, None)
         rows, weighed = as_rows(X, weights, vocabulary, self.n_jobs, counted=True), Weighed()
@@ -195,7 +202,13 @@ class Estimator(DensityMixin, Conventions):
             rows = units.rows(rows, self._declared(vocabulary), self._names)
         if weights is not None:
             rows, weighed = self._weighed(rows)
+        return rows, vocabulary, weighed
+
+    def _checked_table(
+        self, rows: Rows, vocabulary: Vocabulary, weighed: Weighed, rng: np.random.Generator
+    ) -> Table:
         table = self._table(rows, rng, weighed.weighting)
+        expect("Fitting")
         census, named = table.census, [d for d in vocabulary if not vocabulary[d]]
         empty = np.setdiff1d(np.flatnonzero(census.observed == 0), named)
         for columns, state in (
@@ -211,7 +224,7 @@ class Estimator(DensityMixin, Conventions):
                 f"Only {len(table.weights)} distinct rows exist, so some of the "
                 f"{self.n_components} components will be empty."
             )
-        return table, vocabulary, weighed
+        return table
 
     def _weighed(self, rows: Rows) -> tuple[Rows, Weighed]:
         """With weights that count rows."""
@@ -304,7 +317,7 @@ class Estimator(DensityMixin, Conventions):
             return function(mixture, batch.X, *known)
 
         announce_compiling(sweep)
-        with serial_blas():
+        with self._working("Going through the rows"):
             return rows.collect(visit, mixture.cost_of(rows))
 
     def _by_labelling(self, rows: Rows, function: Callable[..., Array], mixture: Mixture) -> Array:
@@ -315,9 +328,13 @@ class Estimator(DensityMixin, Conventions):
         judge = partial(predicting.strays, self.model_.support)
         return self._by_labelling(rows, judge, predicting.guarded(self.model_))
 
+    def _density(self) -> Mixture:
+        with working("Refining the density", self.verbose):
+            return self.model_.density.value
+
     def _scores(self, rows: Rows) -> Array:
         judge = partial(predicting.scores, self.model_.support)
-        return self._visit(rows, judge, self.model_.density.value)
+        return self._visit(rows, judge, self._density())
 
     def predict(self, X: Any) -> Array:
         """The most probable cluster of each row, (N,). An outlier gets the nearest."""
@@ -342,9 +359,9 @@ class Estimator(DensityMixin, Conventions):
         model = self.model_
         scores = partial(predicting.scores, model.support)
         judge = partial(thresholds.comparable, scores, thresholds.missing_scores(model))
-        with serial_blas():
+        with self._working("Setting the threshold"):
             least = thresholds.threshold(model, share)
-        return self._visit(rows, judge, model.density.value) < least
+        return self._visit(rows, judge, self._density()) < least
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each cluster for each row, (N, K)."""
@@ -375,7 +392,7 @@ class Estimator(DensityMixin, Conventions):
         `as_frame`.
         """
         rows, fill = self._new_rows(X), partial(imputing.possible_imputations, self.model_.support)
-        both = self._visit(rows, fill, self.model_.density.value)
+        both = self._visit(rows, fill, self._density())
         return self._filled(both, X, return_std, as_frame)
 
     def _filled(self, both: Any, X: Any, return_std: bool, as_frame: bool) -> Any:
@@ -409,7 +426,7 @@ class Estimator(DensityMixin, Conventions):
     def _drawn(
         self, n: int, given: Mapping, rng: np.random.Generator, clusters: Array | None = None
     ) -> tuple[Array, Array]:
-        density = self.model_.density.value
+        density = self._density()
         row = given_row(given, density.margins, self.model_.vocabulary, self._names)
         X, labels = sampling.draw_rows(density, n, rng, row, clusters)
         self.model_.support.confine(X, np.broadcast_to(np.isnan(row), X.shape))

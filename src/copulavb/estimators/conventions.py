@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from copulavb.compiling import announce_compiling
 from copulavb.components.kernels import sweep
 from copulavb.data.threads import serial_blas
-from copulavb.progress import verbosity, warn
+from copulavb.progress import verbosity, warn, working
 
 
 class Conventions(BaseEstimator):
@@ -51,6 +51,12 @@ class Conventions(BaseEstimator):
             self.__dict__ = before
             raise
 
+    @contextmanager
+    def _working(self, message: str) -> Iterator[None]:
+        """For any use of the fitted model that may take long."""
+        with serial_blas(), working(message, self.verbose):
+            yield
+
     def _warn_of_max_iter(self) -> None:
         message = f"The fit was still improving after max_iter={self.max_iter} passes. Raise it."
         warn(message, ConvergenceWarning)
@@ -66,4 +72,5 @@ class Conventions(BaseEstimator):
         check_is_fitted(self)
         names = self._names if hasattr(self, "feature_names_in_") else None
         metadata = getattr(self, "metadata_", {}) if metadata is None else metadata
-        write(path, type(self).__name__, self.get_params(), names, self.model_, metadata)
+        with self._working("Saving the model"):
+            write(path, type(self).__name__, self.get_params(), names, self.model_, metadata)

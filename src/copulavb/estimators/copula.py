@@ -431,11 +431,13 @@ class CopulaMixture(PlacedEstimator):
     @property
     def alternatives_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        rows = {K: asdict(row) for K, row in self.model_.alternatives.value.items()}
+        with self._working("Weighing other numbers of clusters"):
+            rows = {K: asdict(row) for K, row in self.model_.alternatives.value.items()}
         columns = [field.name for field in fields(Alternative)]
         return pd.DataFrame.from_dict(rows, "index", float, columns).rename_axis("K")
 
     @property
     def stability_(self) -> Array:
         check_is_fitted(self)
-        return self.model_.stability.value
+        with self._working("Refitting resampled rows"):
+            return self.model_.stability.value

@@ -13,7 +13,6 @@ from copulavb.data.coding import as_frame, design_of
 from copulavb.data.frames import Vocabulary
 from copulavb.data.rows import Batch, Rows
 from copulavb.data.table import Table
-from copulavb.data.threads import serial_blas
 from copulavb.estimators.base import Weighed
 from copulavb.estimators.inputs import beside, declared_kinds, vocabulary_of
 from copulavb.estimators.results import BayesianEstimator, ReportingEstimator
@@ -88,12 +87,12 @@ class CovariateEstimator(ReportingEstimator):
     def _prepare_with(
         self, X: Any, weights: Any, covariates: Any, units: Units, rng: np.random.Generator
     ) -> tuple[Table, Vocabulary, Weighed, LabelPrior]:
-        table, vocabulary, weighed = self._prepare(X, weights, rng, units)
-        if covariates is None:
-            return table, vocabulary, weighed, SHARES
-        covariates = units.of(covariates, "covariates", "The covariate {}")
-        rows, prior = with_covariates(table.rows, covariates, isinstance(self, BayesianEstimator))
-        return self._table(rows, rng, weighed.weighting), vocabulary, weighed, prior
+        rows, vocabulary, weighed = self._rows_to_fit(X, weights, units)
+        prior: LabelPrior = SHARES
+        if covariates is not None:
+            covariates = units.of(covariates, "covariates", "The covariate {}")
+            rows, prior = with_covariates(rows, covariates, isinstance(self, BayesianEstimator))
+        return self._checked_table(rows, vocabulary, weighed, rng), vocabulary, weighed, prior
 
     def _label(self, rows: Rows) -> None:
         super()._label(rows)
@@ -145,7 +144,7 @@ class CovariateEstimator(ReportingEstimator):
 
     def _given_sides(self, rows: Rows) -> Array:
         visit = partial(_visit, self.model_.light, self._names)
-        with serial_blas():
+        with self._working("Going through the rows"):
             return rows.collect(visit, self.model_.labelling.cost_of(rows))
 
 

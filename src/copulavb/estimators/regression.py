@@ -15,7 +15,6 @@ from copulavb.components.regression import Regression
 from copulavb.data.predictors import predictors_of
 from copulavb.data.rows import Rows
 from copulavb.data.subjects import subjects_of
-from copulavb.data.threads import serial_blas
 from copulavb.estimators.conventions import Conventions
 from copulavb.estimators.covariates import fitted_without, with_covariates, with_fitted
 from copulavb.estimators.inputs import as_table, beside, is_dask
@@ -215,7 +214,7 @@ class RegressionMixture(RegressorMixin, Conventions):
         rows = self._rows(X, y)
         if subjects is not None and not self.model_.likelihood.shared:
             raise fitted_without("subjects")
-        with serial_blas():
+        with self._working("Going through the rows"):
             units, subjects, covariates = units_of(
                 rows, self.model_.predictors, subjects, covariates
             )
@@ -257,7 +256,7 @@ class RegressionMixture(RegressorMixin, Conventions):
         unused: Any = None
         own = None if subjects is None or each is None else each.to_numpy()
         visit = partial(expected, replace(model, covariance=unused), coefficients, own)
-        with serial_blas():
+        with self._working("Going through the rows"):
             return rows.collect(visit, 20 * coefficients.size)
 
     def curves(self, X: Any, level: float = 0.95) -> Curves:
@@ -265,7 +264,7 @@ class RegressionMixture(RegressorMixin, Conventions):
         rows = self._rows(X, None)
         predictors = self.model_.predictors
         W = predictors.matrix(np.asarray(rows.X[:]))[:, :-1]
-        with serial_blas():
+        with self._working("Going through the rows"):
             ends = np.where(W[:, :1, None] > 0, bands(self.model_, W, level), np.nan)
         return Curves(ends.mean(2), ends[..., 0], ends[..., 1])
 
@@ -276,5 +275,5 @@ class RegressionMixture(RegressorMixin, Conventions):
         "random covariance", or the "intercept" and "log odds" of covariates against cluster 0.
         """
         check_is_fitted(self)
-        with serial_blas():
+        with self._working("Tabulating the parameters"):
             return parameters(self.model_, self._names, level)

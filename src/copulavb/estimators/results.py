@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 from copulavb.data.census import take_census
 from copulavb.data.coding import as_frame
 from copulavb.data.subjects import subjects_of
-from copulavb.data.threads import serial_blas
 from copulavb.data.weighting import weighting_of
 from copulavb.estimators.base import Estimator
 from copulavb.estimators.inputs import beside
@@ -39,7 +38,7 @@ class ReportingEstimator(Estimator):
             A parameter that is "on the boundary" or "not identified" has that note, and no error.
         """
         check_is_fitted(self)
-        with serial_blas():
+        with self._working("Tabulating the parameters"):
             return parameters(self.model_, self._column_names, level)
 
     def outcomes(
@@ -67,7 +66,7 @@ class ReportingEstimator(Estimator):
             r, Y, weights = r[first], subjects.of(Y, "The outcome {}"), weights[first]
         elif self.model_.labelling.margins.within is not None:
             raise ValueError("This model's clusters are of subjects. Give subjects too.")
-        with serial_blas():
+        with self._working("Relating the outcomes to the clusters"):
             sampled = weighting.kind == "sampling"
             return outcomes(r, Y, weights, sampled, level, errors.value if errors else None)
 
@@ -85,7 +84,7 @@ class ReportingEstimator(Estimator):
         if rows.weights is not None:
             unit = weighting_of(rows, take_census(rows, self._names), self.weighting).unit
             rows = replace(rows, weights=rows.weights / unit)
-        with serial_blas():
+        with self._working("Looking for columns that are related within clusters"):
             return bivariate_residuals(
                 self.model_, beside(rows, r=np.asarray(r)), self._column_names
             )
@@ -112,6 +111,6 @@ class BayesianEstimator(ReportingEstimator):
         """
         check_is_fitted(self)
         tails_of(level)
-        with serial_blas():
+        with self._working("Tabulating the parameters"):
             of = format_2_intervals.intervals if self.model_.errors is None else intervals
             return of(self.model_, level)

@@ -43,7 +43,7 @@ class VariationalMixture(BayesianEstimator):
     n_jobs : int, optional
         Threads; all cores by default. The result does not depend on it.
     verbose : int, default 0
-        If not 0, print progress to standard error.
+        If not 0, print progress to standard error: of the fit, and of any use that takes long.
 
     Attributes
     ----------

@@ -30,6 +30,7 @@ from copulavb.model.estimates import Moments, estimates_of
 from copulavb.model.moments import moments_of_components, moments_of_rows
 from copulavb.model.record import Lazy, Mixture, Model
 from copulavb.model.thresholds import thresholds_of
+from copulavb.progress import expect
 
 
 def mixture_of(found: Found, predictive: bool = False) -> Mixture:
@@ -44,6 +45,7 @@ def _density(
     shares: Array | None,
 ) -> Mixture:
     """A wide table gives its `sample`, and trimmed weights the clusters' true `shares`."""
+    expect("Refining the density")
     if parts := divided.value:
         mixture = Mixture(parts.margins, (parts.q.predictive,), np.ones(1), *parts[2:])
     elif sample:

@@ -9,19 +9,19 @@ import numpy as np
 
 from copulavb.arrays import Array
 from copulavb.components.coordinates import Coordinates
-from copulavb.components.passes import logits
+from copulavb.components.passes import empty_rows, logits
 from copulavb.components.posterior import Posterior
 from copulavb.data.rows import Rows
 from copulavb.data.table import Table
 from copulavb.inference.optimising import Fit, Stopping, optimise
 from copulavb.inference.response import STEP, Point, Response
 from copulavb.labels.known import Known
-from copulavb.labels.logs import normalise
 from copulavb.labels.prior import RowPrior
 from copulavb.margins.categories import ticks_of
 from copulavb.margins.encoding import Margins
 from copulavb.model.estimates import Errors, Estimates, estimates_of
 from copulavb.model.moments import moments_of_components
+from copulavb.progress import expect, still, tracked
 
 MOST_STATISTICS = 1200  # past this the correlations count as known, and then the labels too
 MOST_NS, MOST_CELLS = 8e9, 4e7  # for all the passes, and for all that they say of each row
@@ -31,6 +31,7 @@ MOST_CONFUSED = 12  # clusters, for which outcomes allow for the fit's error. It
 POLISH = Stopping(300, 1e-6, learn=False)
 NEGLIGIBLE = 1e-16  # of the weight behind an average. A row with less adds only rounding error
 _BLOCK_CELLS = 1 << 20
+_LEAST = -600.0  # of a log probability, so that its products are not subnormal, which is slow
 
 
 class Problem(NamedTuple):
@@ -57,12 +58,13 @@ class _Changes(NamedTuple):
     """Along each direction of the response."""
 
     information: Array  # I - J
-    r: Array  # (directions, n, clusters)
+    r: Array  # (directions, clusters, n)
     scores: Array  # (directions, n): of each row's log density
     estimates: Array  # (directions, clusters, any): those that are parameters
 
 
 def errors_of(problem: Problem) -> Errors:
+    expect("Working out the parameters' errors")
     coordinates, sample = _affordable(problem)
     total, margins = problem.q.summary.count.sum() + problem.q.summary.outliers, problem.margins
     weights = sample.weights * (total / sample.weights.sum())
@@ -77,12 +79,13 @@ def errors_of(problem: Problem) -> Errors:
             assert isinstance(polished.label_prior, RowPrior)
             fit = Point(polished.q, polished.label_prior)
             changes = _changes(problem, Response(rows, fit, Coordinates(fit.q, coordinates)))
-    r = _of_each_row(rows, fit, problem.clusters)[0]
+    r = _of_each_row(rows, fit, problem.clusters)[0].T
 
     variances, weak = np.zeros((2, *np.hstack(problem.estimates).shape))
     propagate = _Propagation(changes, weights, sample, r)
     for k, columns, *influence in _influences(problem, sample, propagate.whole, r):
         variances[k, columns], weak[k, columns] = propagate.of_average(k, *influence)
+        still()
     if problem.of_rows or changes is None:
         _pool(problem.estimates.like(variances).variances, problem)
     for k in range(len(variances) if changes else 0):
@@ -123,14 +126,17 @@ def _affordable(problem: Problem) -> tuple[bool | None, Table]:
 
 
 def _of_each_row(rows: Rows, point: Point, clusters: Array) -> tuple[Array, Array]:
-    """The clusters' probabilities, outliers aside, and the log density."""
+    """The clusters' probabilities, (clusters, n), outliers aside, and the log density."""
     (q, prior), batch = point, rows.as_batch
-    values = logits(batch, q.terms, prior.weighted)
+    values = logits(batch, q.terms, prior.weighted).T.copy()  # NumPy is slow along short rows
     if (correction := prior.correction(q.terms, batch)) is not None:
-        values[:, :-1] += correction
-    density = normalise(values)[:, 0]
-    values[np.isnan(batch.X[:, batch.scaling.columns]).all(1) & (not batch.scaling.encoded)] = -700
-    return np.exp(values[:, :-1].clip(-700)) @ np.eye(clusters.max() + 1)[clusters], density
+        values[:-1] += correction.T
+    values -= (top := values.max(0))
+    np.exp(np.maximum(values, _LEAST, out=values), out=values)
+    values /= (total := values.sum(0))
+    if not batch.scaling.encoded:
+        values[:, empty_rows(batch)] = np.exp(_LEAST)
+    return np.eye(clusters.max() + 1)[clusters].T @ values[:-1], top + np.log(total)
 
 
 def _changes(problem: Problem, response: Response) -> _Changes:
@@ -141,11 +147,12 @@ def _changes(problem: Problem, response: Response) -> _Changes:
         own = np.hstack(estimates._replace(log_odds=getattr(state, "log_odds", estimates.log_odds)))
         return -response.score(point), *_of_each_row(response.rows, point, problem.clusters), own
 
-    each = (
-        [(a - b) / (2 * STEP) for a, b in zip(at(ahead), at(behind), strict=True)]
-        for ahead, behind in response.pairs()
-    )
-    return _Changes(*map(np.array, zip(*each, strict=True)))
+    count = len(response.directions)
+    changes = _Changes(*(np.empty((count, *part.shape)) for part in at(response.fit)))
+    for i, (ahead, behind) in enumerate(tracked(response.pairs(), count)):
+        for out, a, b in zip(changes, at(ahead), at(behind), strict=True):
+            np.multiply(a - b, 0.5 / STEP, out=out[i])
+    return changes
 
 
 def _influences(problem: Problem, sample: Table, weights: Array, r: Array) -> Iterator[tuple]:
@@ -219,7 +226,7 @@ class _Propagation:
         if self.changes is None or (K := self.r.shape[1]) > MOST_CONFUSED:
             return None
         modal = np.eye(K)[self.r.argmax(1)] * (self.whole / self.whole.sum())[:, None]
-        slopes = (modal.T @ self.changes.r).reshape(-1, K * K)
+        slopes = (self.changes.r @ modal).mT.reshape(-1, K * K)
         covariance = slopes.T @ (pull := self.covariance @ slopes)
         if self.sampled:
             each = self.own[:, None] * (self.changes.scores.T @ pull)
@@ -242,7 +249,7 @@ class _Propagation:
             variances = given_labels(whole * single)
             return variances, 0 * variances
         gap = inside - outside
-        slopes = self.changes.r[:, rows, k] * whole @ gap
+        slopes = self.changes.r[:, k].take(rows, 1) @ (whole[:, None] * gap)
         if self.sampled:
             direct = np.zeros((len(self.r), inside.shape[1]))
             direct[rows] = single[:, None] * (r[:, None] * inside + others[:, None] * outside)

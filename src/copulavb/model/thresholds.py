@@ -19,6 +19,7 @@ from copulavb.inference.optimising import ONE_PASS, Fit, optimise
 from copulavb.margins.categories import by_category
 from copulavb.model import predicting, sampling
 from copulavb.model.record import Lazy, Mixture, Model, Thresholds
+from copulavb.progress import expect, tracked
 
 SHARES = expit(np.linspace(-14, 7, 85))  # at which the thresholds are kept
 FOLDS, WIDE_FOLDS, DRAWS = 10, 4, 20_000
@@ -67,6 +68,7 @@ def threshold(model: Model, share: float) -> float:
 def thresholds_of(model: Model, q: Lazy[Posterior], sample: Table) -> Thresholds:
     """q is the posterior behind the model's density."""
     density, X, weights = model.density.value, sample.X, sample.weights
+    expect("Setting the thresholds for outliers")
     rng, total = np.random.default_rng(0), sample.census.weight
     ordinary = ~np.isnan(X).all(1)
     if model.labelling.terms.has_background:
@@ -101,7 +103,8 @@ def _refitted(density: Mixture, q: Posterior, X: Array, weights: Array, like: Ro
 
 def _scores(model: Model, density: Mixture, X: Array) -> Array:
     gaps, size = missing_scores(model), max(200_000 // X.shape[1], 16)
-    blocks = (frozen(X[i : i + size]) for i in range(0, len(X), size))
+    starts = range(0, len(X), size)
+    blocks = (frozen(X[i : i + size]) for i in tracked(starts, len(starts)))
     return np.concatenate([comparable(predicting.log_density, gaps, density, b) for b in blocks])
 
 
