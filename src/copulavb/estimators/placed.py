@@ -15,7 +15,6 @@ from copulavb.data.frames import with_levels
 from copulavb.data.layout import as_layout
 from copulavb.data.rows import Batch, Rows
 from copulavb.data.shards import Shards
-from copulavb.data.threads import serial_blas
 from copulavb.estimators import neighbours as near
 from copulavb.estimators.covariates import CovariateEstimator
 from copulavb.estimators.inputs import is_dask
@@ -119,8 +118,8 @@ class PlacedEstimator(BayesianEstimator, CovariateEstimator):
         scores, shards = self._scores(placed.rows), placed.shards
         if coords is None or not self.model_.in_time or not self.model_.label_state.dependence:
             return scores
-        gains = partial(series.gains, series.transitions_of(self.model_), self.model_.density.value)
-        with serial_blas():
+        gains = partial(series.gains, series.transitions_of(self.model_), self._density())
+        with self._working("Going through the rows"):
             each = shards.each(gains, shards.rows(placed.rows), shards.layouts())
             return scores + shards.joined(each, 1)[:, 0]
 
@@ -162,13 +161,13 @@ class PlacedEstimator(BayesianEstimator, CovariateEstimator):
             return super().impute(X, return_std, as_frame=as_frame)
         model, layout = self.model_, placed.shards.layout
         notice_other_units(model, placed.rows, self._names)
-        fill = partial(imputing.placed_imputations, model.support, model.density.value)
+        fill = partial(imputing.placed_imputations, model.support, self._density())
         fill = partial(fill, self._fitted.adjustment, placed.offsets)
 
         def visit(batch: Batch) -> Array:
             return fill(batch.X, **batch.sides)
 
-        with serial_blas():
+        with self._working("Going through the rows"):
             r = neighbours.memberships(model, placed.rows, placed.shards, self.dependence != "auto")
             sides = {"clusters": r, **layout.sides}
             both = replace(placed.raw, sides=sides).collect(visit, model.density.value.cost)
@@ -266,7 +265,7 @@ class PlacedEstimator(BayesianEstimator, CovariateEstimator):
         notice_unadjusted(placing, coords, groups)
         if coords is None and graph is None and groups is None and not placing.in_features:
             return None
-        with serial_blas():
+        with self._working("Going through the rows"):
             rows = self._rows(X, counted=True)
             _, rows, shards, _ = self._placed(rows, coords, graph, groups, causal)
             notice_other_units(model, rows, self._names)
@@ -280,7 +279,7 @@ class PlacedEstimator(BayesianEstimator, CovariateEstimator):
     def _placed_if_given(self, rows: Rows, coords: Any, groups: Any) -> Placed | None:
         """The rows may have been adjusted already, so only those that look raw are warned of."""
         placing, placed = self._usable(coords, None, groups), None
-        with serial_blas():
+        with self._working("Going through the rows"):
             if coords is not None or groups is not None:
                 placed = self._placed(rows, coords, None, groups)
             if placing.adjustment:
