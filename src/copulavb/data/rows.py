@@ -11,6 +11,7 @@ from copulavb.arrays import Array
 from copulavb.data.compact import is_compact
 from copulavb.data.scaling import Scaling, unscaled
 from copulavb.data.threads import thread_map
+from copulavb.progress import tracked
 
 Result = TypeVar("Result")
 
@@ -138,7 +139,8 @@ class Rows:
         def run(start: int) -> Result:
             return visit(self._batch(start, size))
 
-        return thread_map(run, range(0, max(N, 1), max(size, 1)), self.n_jobs)
+        starts = range(0, max(N, 1), max(size, 1))
+        return tracked(thread_map(run, starts, self.n_jobs), len(starts))
 
     def _batch(self, start: int, size: int) -> Batch:
         span = slice(start, start + size)

@@ -18,6 +18,7 @@ from copulavb.inference.squarem import extrapolate
 from copulavb.labels.copula import Copula
 from copulavb.labels.prior import LabelPrior
 from copulavb.labels.shares import SHARES
+from copulavb.progress import still
 
 _NO_LABELS = np.empty((0, 0), int)
 HOPE = 12  # give up when this many more rounds like the last would not reach `to_beat`
@@ -61,6 +62,7 @@ def optimise(
     rows: Rows, fit: Fit, stopping: Stopping, on_pass: Callable[[int], None] | None = None
 ) -> Fit:
     """Optimise from `fit`, whose trace, if it has one, is of passes on these same rows."""
+    still()
     if fit.label_prior is SHARES and stopping.updates == np.inf:
         fit, finished = _optimise_small(rows, fit, stopping)
         if finished:
@@ -99,6 +101,7 @@ class Passes:
         self.count += 1
         if self.on_pass:
             self.on_pass(self.count)
+        still()
         return q, prior, objective
 
     def step(self, _: None, number: int) -> tuple[None, float, float]:
