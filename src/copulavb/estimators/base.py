@@ -31,6 +31,7 @@ from copulavb.labels.shares import SharesState
 from copulavb.model import imputing, predicting, sampling, streaming, thresholds
 from copulavb.model.building import model_of
 from copulavb.model.changes import changes_of, losses
+from copulavb.model.moments import with_encoded
 from copulavb.model.record import Lineage, Mixture, Model
 from copulavb.model.renumbering import renumbered
 from copulavb.model.succession import succession
@@ -85,7 +86,7 @@ class Estimator(DensityMixin, Conventions):
     def _adopt(self, found: Found, table: Table, vocabulary: Vocabulary, weighed: Weighed) -> None:
         self._publish_found(found, vocabulary, weighed)
         self._sample = streaming.sample_of(table) if weighed.untrimmed is None else None
-        self._label(table.rows)
+        self._label(with_encoded(found.view))
         self._warn_of_faults()
 
     def _publish_found(self, found: Found, vocabulary: Vocabulary, weighed: Weighed) -> Found:
@@ -313,8 +314,8 @@ class Estimator(DensityMixin, Conventions):
 
         def visit(batch: Batch) -> Array:
             refuse_infinite(batch, names)
-            known = (batch.sides["errors"],) if "errors" in batch.sides else ()
-            return function(mixture, batch.X, *known)
+            known = batch.sides.keys() & {"errors", "encoded"}
+            return function(mixture, batch.X, **{name: batch.sides[name] for name in known})
 
         announce_compiling(sweep)
         with self._working("Going through the rows"):

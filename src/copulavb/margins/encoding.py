@@ -149,13 +149,18 @@ class Margins:
         return rows if self.projection is None else compactly(rows)
 
     def batch(
-        self, X: Matrix, completed: Array | None = None, errors: Array | None = None
+        self,
+        X: Matrix,
+        completed: Array | None = None,
+        errors: Array | None = None,
+        encoded: Array | None = None,
     ) -> Batch:
         """The user's rows as the likelihoods read them. Each may be the only one of a subject."""
         if errors is None and self.within is not None:
             errors = np.broadcast_to(np.sqrt(self.within.diagonal()), X.shape)
         sides = {} if errors is None else {"errors": errors}
-        return Batch(frozen(self.encode(X, completed)), self.scaling, sides=sides)
+        encoded = self.encode(X, completed) if encoded is None else encoded
+        return Batch(frozen(encoded), self.scaling, sides=sides)
 
     @cached_property
     def codes(self) -> dict[int, tuple[float, ...]]:

@@ -12,9 +12,10 @@ from copulavb.components.passes import logits
 from copulavb.components.posterior import Posterior
 from copulavb.data.compact import Matrix, at_columns, is_compact, weighted_powers, with_values
 from copulavb.data.frames import compactly
-from copulavb.data.rows import Batch
+from copulavb.data.rows import Batch, Rows
 from copulavb.data.spread import spread_of
 from copulavb.inference.found import Found
+from copulavb.inference.view import View
 from copulavb.labels.covariates import CovariatesState
 from copulavb.margins.categories import ticks_of
 from copulavb.margins.encoding import Margins
@@ -54,6 +55,14 @@ def moments_of_components(margins: Margins, q: Posterior) -> Moments:
     return Moments(q.weights, means, values, kind, False, levels)
 
 
+def with_encoded(view: View) -> Rows:
+    """The user's rows, with the side "encoded" if the passes keep them so."""
+    rows = view.table.rows
+    if view.margins.plain or type(rows) is not Rows or view.rows.encode:
+        return rows
+    return replace(rows, sides=rows.sides | {"encoded": view.rows.X})
+
+
 def moments_of_rows(found: Found, mixture: Mixture, text: list[int], untrimmed: Any) -> Moments:
     """One pass. Rows count by their probabilities, outliers aside, and gaps are imputed."""
     table, margins, q = found.view.table, mixture.margins, found.q
@@ -72,7 +81,8 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int], untrimmed: 
         centre, unit = spread_of(table.X[few], table.weights[few])[:2]
 
     def visit(batch: Batch) -> tuple[Array, ...]:
-        r = softmax(logits(margins.batch(batch.X), q.terms), axis=1)[:, :-1]
+        read = margins.batch(batch.X, encoded=batch.sides.get("encoded"))
+        r = softmax(logits(read, q.terms), axis=1)[:, :-1]
         inside, r = r.sum(1, keepdims=True), mixture.by_cluster(r)
         if "r" in batch.sides:
             r = batch.sides["r"] * inside
@@ -115,7 +125,7 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int], untrimmed: 
     count, first, second, ticked, answered = replace(
         rows,
         weights=weights,
-        sides=table.rows.sides | known,
+        sides=with_encoded(found.view).sides | known,
     ).reduce(visit, add, mixture.cost + D * (D // 4 if whole else 5))
     count = np.maximum(count, 1e-9)[:, None]
     shift, scale = first / count, unit.copy()

@@ -46,9 +46,11 @@ def guarded(model: Model) -> Mixture:
     return replace(model.labelling, optima=(best, *others))
 
 
-def assignments(mixture: Mixture, X: Array, errors: Array | None = None) -> Array:
+def assignments(
+    mixture: Mixture, X: Array, errors: Array | None = None, encoded: Array | None = None
+) -> Array:
     """(n,): each row's label, or -1 - label if the background explains it better than any part."""
-    batch = mixture.margins.batch(X, errors=errors)
+    batch = mixture.margins.batch(X, errors=errors, encoded=encoded)
     values = logits(batch, mixture.terms)
     labels = values.argmax(1)
     outlying = labels == len(mixture.clusters)
@@ -60,10 +62,10 @@ def assignments(mixture: Mixture, X: Array, errors: Array | None = None) -> Arra
     return np.where(outlying, -1 - labels, labels)
 
 
-def strays(support: Support, mixture: Mixture, X: Array, errors: Array | None = None) -> Array:
+def strays(support: Support, mixture: Mixture, X: Array, **sides: Array) -> Array:
     """As `assignments`, where a row with an impossible value is an outlier too."""
     X, _, impossible = support.judged(X)
-    labels = assignments(mixture, X, errors)
+    labels = assignments(mixture, X, **sides)
     return np.where(impossible & (labels >= 0), -1 - labels, labels)
 
 
