@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg import eigh, qr
 from scipy.optimize import isotonic_regression
 from scipy.special import gammaln
 from sklearn.utils import gen_batches
@@ -19,6 +19,7 @@ HELD_OUT, FOLDS = 300, 8  # so many rows are held out in turn, an eighth of them
 MOST_CELLS, FEWEST_AXES = 1_000_000, 100  # of the axes, which are saved
 FLAT = 1.1  # times the least variance, up to which an axis gains nothing
 GROSS = 10.0  # cells are scaled by their ordinary range, or are normal scores
+FEW_AXES = 8  # with fewer than one in so many wanted, it is faster to find only those
 BLOCK_COLUMNS = 1024  # so that no copy of all the cells is made
 DF_GRID = (np.inf, 300.0, 100.0, 30.0, 15.0, 8.0, 5.0, 3.0)
 
@@ -96,7 +97,8 @@ class Spectrum:
             guesses = projection.cells(np.nan_to_num(projection.scores(Z)))
             guesses += np.sqrt(projection.noise) * rng.standard_normal(Z.shape)
             Z = np.where(holes, guesses, Z)
-        (n, D), Z = Z.shape, Z.clip(-GROSS, GROSS)
+        (n, D), Z = Z.shape, np.ascontiguousarray(Z)
+        Z.clip(-GROSS, GROSS, out=Z)
         order, size = rng.permutation(n), max(n // FOLDS, 1)
         folds = [order[i : i + size] for i in range(0, min(n, HELD_OUT), size)]
         count = min(max(MOST_CELLS // D, FEWEST_AXES), n - size - 1, D - 1)
@@ -164,4 +166,7 @@ def _principal(
 
 
 def _leading(products: Array, count: int) -> Array:
-    return np.linalg.eigh(products)[1][:, ::-1][:, :count].copy()
+    n = len(products)
+    few = (n - max(count, 1), n - 1) if FEW_AXES * count < n else None
+    vectors = eigh(products, subset_by_index=few, driver="evr" if few else "evd")[1]
+    return vectors[:, ::-1][:, :count].copy()

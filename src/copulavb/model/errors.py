@@ -29,8 +29,8 @@ FEWEST_ROWS = 2000  # to which the sample is thinned to keep within those
 LEAST_INFORMATION = 2e-4  # as a share of that with the labels known. Less does not identify
 MOST_CONFUSED = 12  # clusters, for which outcomes allow for the fit's error. It takes K^4 numbers
 POLISH = Stopping(300, 1e-6, learn=False)
-NEGLIGIBLE = 1e-16  # of the weight behind an average. A row with less adds only rounding error
-_BLOCK_CELLS = 1 << 20
+NEGLIGIBLE = 1e-10  # of the weight behind an average. A row with less is left out of its error
+_BLOCK_CELLS = 1 << 18
 _LEAST = -600.0  # of a log probability, so that its products are not subnormal, which is slow
 
 
@@ -162,8 +162,9 @@ def _influences(problem: Problem, sample: Table, weights: Array, r: Array) -> It
     the cluster, (n, columns), and what it adds if it is not.
     """
     margins, F = problem.margins, sample.X.shape[1]
-    X = np.array(margins.without_codes(sample.X))
-    for m in (m for m in margins.special if m.turn):
+    X, circles = margins.without_codes(sample.X), [m for m in margins.special if m.turn]
+    X = np.array(X) if circles else X
+    for m in circles:
         X[:, m.column] = m.unwrapped(X[:, m.column])
     ticks, total = ticks_of(margins.categories, X), weights @ r.sum(1)
 
@@ -181,7 +182,10 @@ def _influences(problem: Problem, sample: Table, weights: Array, r: Array) -> It
         yield k, np.zeros(1, int), all_rows, inside, -share / total
     for first, values in ((1, X), (1 + 2 * F, ticks)):
         missing = np.isnan(values)
-        counts, used = r.T * weights @ ~missing + 1e-100, ~missing.all(0)
+        counts, used = np.empty((r.shape[1], values.shape[1])), ~missing.all(0)
+        counts[:], gappy = (weights @ r)[:, None], missing.any(0)
+        counts[:, gappy] = r.T * weights @ ~missing[:, gappy]
+        counts += 1e-100
         for k, rows in enumerate(r.T * weights):
             near = np.flatnonzero(rows > NEGLIGIBLE * counts[k, used].min(initial=rows.max()))
             size = max(_BLOCK_CELLS // max(len(near), 1), 1)
