@@ -10,11 +10,13 @@ from scipy.special import ndtri
 from copulavb.arrays import Array
 from copulavb.data.frames import as_numbers
 from copulavb.margins.choosing import most_levels
+from copulavb.progress import still, working
 
 _FIELDS = ["cluster", "column", "level", "statistic", "value", "overall", "effect"]
 _BLOCK_CELLS = 1_000_000
 
 
+@working("Describing the clusters", verbose=0)
 def describe(frame: Any, labels: Any, *, sample_weight: Any = None) -> pd.DataFrame:
     """Rank what sets each cluster apart from the other rows.
 
@@ -77,6 +79,7 @@ def describe(frame: Any, labels: Any, *, sample_weight: Any = None) -> pd.DataFr
     numeric, parts = np.flatnonzero([kind == "number" for kind in kinds]), []
     size = max(_BLOCK_CELLS // N, 1)
     for block in (numeric[i : i + size] for i in range(0, len(numeric), size)):
+        still()
         X = _numbers(frame.iloc[:, block]) if dense else frame[:, block].toarray().astype(float)
         X = X[rows]
         X[np.isinf(X)] = np.nan
@@ -87,6 +90,7 @@ def describe(frame: Any, labels: Any, *, sample_weight: Any = None) -> pd.DataFr
                 part = summarise(X if which.all() else X[:, which], members)
                 parts.append(part.assign(column=np.tile(block[which], K)))
     for d in np.flatnonzero([kind == "category" for kind in kinds]):
+        still()
         cells, levels = pd.factorize(frame.iloc[rows, d])
         if 0 < len(levels) <= most_levels(len(rows)):
             parts.append(_of_levels(cells, levels.astype(object), members).assign(column=d))
@@ -125,7 +129,8 @@ def _of_numbers(X: Array, members: sparse.csr_array) -> pd.DataFrame:
     (K, D), by_median = value.shape, np.zeros(value.shape, bool)
     overall = np.tile(overall, (K, 1))
     count = weights @ ~np.isnan(X)
-    third, fourth = (weights @ residuals**power / count for power in (3, 4))
+    squares = residuals**2  # NumPy is slow at any higher power
+    third, fourth = weights @ (squares * residuals) / count, weights @ squares**2 / count
     skewed = (abs(third) > 1) | (fourth > 9)  # within the clusters, or with far outliers
     if skewed.any():
         Y = X[:, skewed]
