@@ -186,15 +186,15 @@ def commands(t):
     frame.to_csv(table, index=False)
     frame.mask(np.isnan(t.gaps)).to_csv(gaps, index=False)
     more = {"age": t.covariates[:, 0], "id": t.subjects, "visit": t.visit[:, 0], "y": t.response}
-    frame.assign(**more).iloc[t.bands[:: N // n]].to_csv(study, index=False)
+    frame.assign(**more)[t.subjects % (N // n) == 0].to_csv(study, index=False)
     related = "--covariates", "age", "--outcomes", "y", "--ignore", "id,visit", "--out", out / "a"
     growth = "--response", "y", "--columns", "visit", "--subjects", "id", "--out", out / "b"
     for name, rows, *words in (
         ("fit", N, "fit", table, "-k", K),
         ("fit --out", N, "fit", table, "-k", K, "--out", out),
         ("fit, two files, --from", 2 * N, "fit", table, gaps, "-k", K, "--from", out),
-        ("fit --covariates --outcomes --out", n, "fit", study, "-k", K, *related),
-        ("fit --response --subjects --out", n, "fit", study, "-k", 3, *growth),
+        ("fit, covariates, outcomes", n, "fit", study, "-k", K, *related),
+        ("fit, growth model", n, "fit", study, "-k", 3, *growth),
         ("predict --outlier-share", N, "predict", out, table, "--outlier-share", 0.01),
         ("impute", N, "impute", out, gaps),
         ("sample", N, "sample", out, "-n", N),
