@@ -165,6 +165,8 @@ class Gaussian(Likelihood[Summary], tag="gaussian"):
         vector, new = conjugate.learn(
             statistics.moments, H, self.prior.vector, covariance.floor, now
         )
+        if vector is self.prior.vector:
+            return self
         return self._with(NormalWishart.of(vector, covariance.blocks[1]), new)
 
     def predictive(self, statistics: Summary) -> Self:

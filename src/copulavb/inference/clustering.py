@@ -17,7 +17,7 @@ from copulavb.inference.found import Found
 from copulavb.inference.measures import measure
 from copulavb.inference.partitions import numbered_by_weight, order_by_weight, origins, reordered
 from copulavb.inference.parts import divided
-from copulavb.inference.proposing import Proposer
+from copulavb.inference.proposing import Proposer, rough_nats
 from copulavb.inference.rare import with_rare_clusters, with_remotest
 from copulavb.inference.search import Settings
 from copulavb.inference.stability import stability
@@ -28,7 +28,6 @@ from copulavb.progress import report
 
 # The sample: a row of few columns says less, and costs less.
 FEWEST_ROWS, MOST_ROWS, CELLS, ROWS_EACH = 2000, 6000, 12_000, 100
-ROUGH_TOL, ROUGH = 2e-3, 0.5  # nats a row, or in all, left to gain until the winner is finished
 
 
 def cluster(
@@ -67,6 +66,10 @@ def cluster(
     view, fit = on_all_rows(chosen, table, settings.stopping)
     if prior is not SHARES:
         fit = under(prior, chosen._replace(view=view, fit=fit), settings.stopping)
+
+    for candidate in candidates:  # they outlive the fit, and their expanded rows are large
+        candidate.space.view.sample.kept.clear()
+    view.sample.kept.clear()
 
     order = order_by_weight(fit.q)
     q = reordered(fit.q, order)
@@ -115,9 +118,7 @@ def proposer_of(choices: Choices, settings: Settings, rng: np.random.Generator) 
 
 def roughly(settings: Settings, table: Table) -> Settings:
     """Enough to compare fits. With K unknown, other candidates make up for half of the effort."""
-    stopping = replace(
-        settings.stopping, nats=max(settings.stopping.nats, ROUGH_TOL * table.census.weight, ROUGH)
-    )
+    stopping = replace(settings.stopping, nats=max(settings.stopping.nats, rough_nats(table)))
     effort = settings.effort if settings.K else settings.effort / 2
     return replace(settings, stopping=stopping, effort=effort, sparing=True)
 

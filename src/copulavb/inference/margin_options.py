@@ -53,7 +53,8 @@ class MarginOptions:
 
     def raw(self, main: Margins) -> Margins | None:
         if not self.wide:
-            return self.choices.raw(main)
+            raw = self.choices.raw(main)  # in which categories may be numbers again
+            return raw if raw and (self.named or raw.D <= WIDE) else None
         return self._projected("raw") if main.with_atoms else None
 
     def totals(self) -> Margins | None:

@@ -28,8 +28,10 @@ from copulavb.margins.encoding import Margins
 LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26)  # the K that are tried when it is unknown
 MOST_EIGENVECTORS = 40
 FLOOR = 0.05  # of a column's variance within clusters
-QUICK_TOL = 4e-3  # nats a row, or one in all, that all fits but the first may leave to gain
-QUICK_PASSES = 15
+# Nats that the first search may leave to gain: for each cell in up to so many columns, or in all.
+# The other fits may leave twice as much.
+ROUGH_TOL, COLUMNS, ROUGH = 2.5e-4, 8, 0.5
+QUICK_PASSES = 40
 SEEDED = 5  # clusters, past which a quick search starts from the first fit
 
 Job = Callable[[Generator], Iterable[Candidate]]
@@ -212,8 +214,9 @@ class Proposer:
     @cached_property
     def _loosely(self) -> Stopping:
         """On all the rows."""
-        total, stopping = self.sample.census.weight, self.settings.stopping
-        return replace(stopping, nats=max(QUICK_TOL * total, total / self.sample.weights.sum()))
+        total = self.sample.census.weight
+        nats = 2 * max(rough_nats(self.sample), ROUGH * total / self.sample.weights.sum())
+        return replace(self.settings.stopping, nats=nats)
 
     def _optimised(self, space: Space, family: Family, labels: Array, method: str) -> Candidate:
         """One optimisation from a partition."""
@@ -227,6 +230,10 @@ class Proposer:
         stopping = Stopping(passes, stopping.nats, scatters=not goes_on)
         start = Fit(first_posterior(family, summary, self.settings.a0))
         return of_fit(space, method, optimise(view.sample, start, stopping))
+
+
+def rough_nats(table: Table) -> float:
+    return max(ROUGH_TOL * table.census.weight * min(max(len(table.varying), 2), COLUMNS), ROUGH)
 
 
 def _floored(view: View, labels: Array) -> View:

@@ -230,3 +230,5 @@ class Search:
             ranked = moves.ranked(rounds, births)
             if not any(optima.offer(move.apply(q)) is optima.best for move in ranked):
                 return
+            if births == 0 and optima.q.K == q.K:  # with too few components, moves never run out
+                return
