@@ -1,5 +1,6 @@
 """q of all the components' parameters and of their weights, and the bound (3)."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -10,7 +11,7 @@ from copulavb.components import dirichlet
 from copulavb.components.background import Background
 from copulavb.components.categorical import Categorical
 from copulavb.components.family import Family
-from copulavb.components.gaussian import Gaussian
+from copulavb.components.gaussian import Gaussian, NormalWishart
 from copulavb.components.likelihood import ColumnLikelihood
 from copulavb.components.summary import Summary
 from copulavb.components.terms import Terms
@@ -33,6 +34,13 @@ class Likelihoods(NamedTuple):
         return Likelihoods(getattr(gaussian, method)(summary), categorical, others)
 
 
+class Learned(NamedTuple):
+    """The priors as the compiled optimiser leaves them."""
+
+    vector: Array  # the Normal-Wishart, or the axes of maximum likelihood
+    alpha: Array
+
+
 class Posterior:
     """Given a summary, and likelihoods that hold the `priors`. Immutable.
 
@@ -42,7 +50,11 @@ class Posterior:
     """
 
     def __init__(
-        self, family: Family, a0: float | None, priors: Likelihoods | None, summary: Summary
+        self,
+        family: Family,
+        a0: float | None,
+        priors: Likelihoods | Learned | None,
+        summary: Summary,
     ) -> None:
         self.family, self.a0, self.priors, self.summary = family, a0, priors, summary
         self.K, self.D = summary.mean.shape
@@ -59,16 +71,22 @@ class Posterior:
     @cached_property
     def likelihoods(self) -> Likelihoods:
         """Updated from the summary."""
-        family, s = self.family, self.summary
-        if self.priors is not None:
-            self.priors = self.priors.each("update", s)
-            return self.priors
-        gaussian, alpha = Gaussian(family.covariance, family.df, None), None
-        if self.a0 is not None:
-            gaussian, alpha = gaussian.with_first_prior(s), family.levels.usual_alpha
-        first = Likelihoods(gaussian, Categorical(family.levels, alpha), family.others)
-        self.priors = first.each("update", s).each("learn", s)
-        return self.priors
+        family, priors, s, bayesian = self.family, self.priors, self.summary, self.a0 is not None
+        if not isinstance(priors, Likelihoods):
+            gaussian, d = Gaussian(family.covariance, family.df, None), family.covariance.blocks[1]
+            if priors is None:
+                gaussian = gaussian.with_first_prior(s) if bayesian else gaussian
+            elif bayesian:
+                gaussian = replace(gaussian, prior=NormalWishart.of(priors.vector, d))
+            else:
+                gaussian = replace(gaussian, axes=priors.vector.reshape(-1, d, d))
+            alpha = priors.alpha if priors else family.levels.usual_alpha
+            priors = Likelihoods(
+                gaussian, Categorical(family.levels, alpha if bayesian else None), family.others
+            )
+        updated = priors.each("update", s)
+        self.priors = updated = updated if self.priors else updated.each("learn", s)
+        return updated
 
     @property
     def gaussian(self) -> Gaussian:
@@ -98,6 +116,8 @@ class Posterior:
     def recast(self, family: Family, summary: Summary) -> "Posterior":
         """With other tails or another background, under the same priors."""
         priors = self.priors or self.likelihoods
+        if isinstance(priors, Learned):
+            return Posterior(family, self.a0, priors, summary)
         gaussian = Gaussian(family.covariance, family.df, priors.gaussian.prior)
         return Posterior(family, self.a0, priors._replace(gaussian=gaussian), summary)
 

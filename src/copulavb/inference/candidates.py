@@ -12,6 +12,7 @@ from copulavb.components.passes import all_logits
 from copulavb.components.posterior import Posterior
 from copulavb.inference.optima import merit
 from copulavb.inference.optimising import Fit, hard_labels
+from copulavb.inference.partitions import key_of
 from copulavb.inference.spaces import Space
 from copulavb.inference.view import View
 
@@ -29,16 +30,22 @@ class Candidate:
     def labels(self) -> Array:
         """Of each row, numbered without gaps."""
         labels = self.clusters[self.parts]
-        return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+        return labels if (used := np.bincount(labels)).all() else ((used > 0).cumsum() - 1)[labels]
 
     @cached_property
     def K(self) -> int:
         return int(self.labels.max()) + 1
 
+    @cached_property
+    def key(self) -> tuple[int, int]:
+        """Of its partition, which many candidates share, and of its outliers."""
+        return key_of(self.labels), hash(self.outlying.tobytes())
+
     @property
     def inliers(self) -> Array:
         """The labels, with -1 for outliers."""
-        return np.where(self.outlying & ~self.outlying.all(), -1, self.labels)
+        some = 0 < np.count_nonzero(self.outlying) < len(self.outlying)
+        return np.where(self.outlying, -1, self.labels) if some else self.labels
 
     @cached_property
     def bound(self) -> float:

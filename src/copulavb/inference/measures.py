@@ -13,7 +13,7 @@ from copulavb.components.posterior import first_posterior
 from copulavb.data.threads import at_once
 from copulavb.inference.candidates import Candidate
 from copulavb.inference.optimising import ROUGH_PASS, Fit, optimise
-from copulavb.inference.partitions import agreements, key_of
+from copulavb.inference.partitions import agreements
 from copulavb.inference.spaces import Space, main_of
 
 MOST_FULL = 50  # columns
@@ -43,34 +43,27 @@ def measure(candidates: Sequence[Candidate]) -> Measured:
     main = main_of(spaces)
     fisher = next((space for space in spaces if space.whitened), main)
     weights, margins = main.view.sample.weights, spaces[0].view.margins
-    keys = [key_of(candidate.labels) for candidate in candidates]  # many are the same partition
-    read = [(c.space.name, main.name, fisher.name) for c in candidates]
-    kept = [(key, c.outlying.tobytes()) for key, c in zip(keys, candidates, strict=True)]
-    distinct = list(dict(zip(kept, candidates, strict=True)).items())
+    read = [(c.space, main, fisher) for c in candidates]
+    distinct = list({c.key: c for c in candidates}.values())
 
-    def shapes_in(space: Space) -> dict[Any, Any]:
-        each = zip(keys, read, candidates, strict=True)
-        wanted = {(key, space.name): c.labels for key, names, c in each if space.name in names}
-        return {key: space.ruler.measured(labels[space.rows]) for key, labels in wanted.items()}
+    def shapes_in(space: Space) -> None:
+        for candidate, spaces in zip(candidates, read, strict=True):
+            if any(space is other for other in spaces):
+                _shape(space, candidate)
 
-    def refitted(part: int) -> dict[Any, Any]:
-        return {key: _refitted(main, candidate) for key, candidate in distinct[part::PARTS]}
+    def refit(part: int) -> None:
+        for candidate in distinct[part::PARTS]:
+            _refitted(main, candidate)
 
-    def agreement() -> dict[Any, Any]:
-        return {"agreement": agreements([c.labels for c in candidates], weights)}
-
-    jobs: list[Callable[[], dict[Any, Any]]] = [
-        agreement,
-        *(partial(shapes_in, space) for space in spaces),
-    ]
-    jobs += [partial(refitted, part) for part in range(PARTS)]
-    found = {key: value for part in at_once(jobs, main.n_jobs) for key, value in part.items()}
-    shapes = [[found[key, name] for name in names] for key, names in zip(keys, read, strict=True)]
-    sizes, bounds = [], []
-    for candidate, key in zip(candidates, kept, strict=True):
+    jobs: list[Callable[[], Any]] = [partial(agreements, [c.labels for c in candidates], weights)]
+    jobs += [partial(shapes_in, space) for space in spaces]
+    agreement = at_once(jobs + [partial(refit, part) for part in range(PARTS)], main.n_jobs)[0]
+    shapes, sizes, bounds = [], [], []
+    for candidate, own_spaces in zip(candidates, read, strict=True):
+        shapes.append([_shape(space, candidate) for space in own_spaces])
         single = len(candidate.clusters) == candidate.clusters.max() + 1
         own = candidate.bound if single and candidate.space.comparable else -np.inf
-        bounds.append([found[key], own])
+        bounds.append([_refitted(main, candidate), own])
         count = np.bincount(candidate.labels, weights)
         sizes.append([entr(count / count.sum()).sum(), count.min(), weights @ candidate.outlying])
     categories = len(margins.categories) / max(len(margins.categories) + len(margins.maps), 1)
@@ -82,17 +75,33 @@ def measure(candidates: Sequence[Candidate]) -> Measured:
         np.array([candidate.space.name for candidate in candidates]),
         np.array([candidate.method for candidate in candidates]),
         np.array([c.fit.q.family.covariance_type if c.fit else "" for c in candidates]),
-        found["agreement"],
+        agreement,
         (float(weights.sum()), main.points.shape[1], categories),
     )
 
 
-def _refitted(space: Space, candidate: Candidate) -> float:
+def measure_ahead(candidates: Sequence[Candidate], main: Space) -> None:
+    """As much as needs no other candidates. The spaces keep it."""
+    for candidate in candidates:
+        _shape(candidate.space, candidate)
+        _shape(main, candidate)
+        _refitted(main, candidate)
+
+
+def _shape(space: Space, candidate: Candidate) -> Any:
+    if (key := candidate.key[0]) not in space.measured:
+        space.measured[key] = space.ruler.measured(candidate.labels[space.rows])
+    return space.measured[key]
+
+
+def _refitted(space: Space, candidate: Candidate) -> Any:
     """The bound after one pass of full components from the partition."""
-    view = space.view
-    family = view.family("full" if view.margins.D <= MOST_FULL else "diag", guarded=True)
-    if not family.has_background and candidate.outlying.any():
-        family = replace(family, boxes=view.boxes)
-    q = first_posterior(family, view.summary(candidate.inliers, candidate.K, family))
-    objective = optimise(view.sample, Fit(q), ROUGH_PASS).objective
-    return objective + view.sample_log_jacobian - view.margins.cost
+    if candidate.key not in space.measured:
+        view = space.view
+        family = view.family("full" if view.margins.D <= MOST_FULL else "diag", guarded=True)
+        if not family.has_background and candidate.outlying.any():
+            family = replace(family, boxes=view.boxes)
+        q = first_posterior(family, view.summary(candidate.inliers, candidate.K, family))
+        objective = optimise(view.sample, Fit(q), ROUGH_PASS).objective
+        space.measured[candidate.key] = objective + view.sample_log_jacobian - view.margins.cost
+    return space.measured[candidate.key]

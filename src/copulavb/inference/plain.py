@@ -19,7 +19,7 @@ def kmeans_start(view: View, family: Family, K: int, rng: np.random.Generator) -
 def on_sample(view: View, stopping: Stopping) -> Stopping:
     """The same tolerance per row, on the sample."""
     share = 1 if view.table.whole else view.sample.weights.sum() / view.table.census.weight
-    return replace(stopping, nats=stopping.nats * share)
+    return stopping if share == 1 else replace(stopping, nats=stopping.nats * share)
 
 
 def optimise_on_all(view: View, fit: Fit, stopping: Stopping) -> Fit:

@@ -16,6 +16,7 @@ from copulavb.data.table import Table
 from copulavb.data.threads import at_once, unshared_property
 from copulavb.inference.candidates import Candidate, joined, of_fit, of_partition
 from copulavb.inference.margin_options import MarginOptions
+from copulavb.inference.measures import measure_ahead
 from copulavb.inference.optima import Optima
 from copulavb.inference.optimising import Fit, Stopping, optimise
 from copulavb.inference.plain import on_sample
@@ -74,12 +75,8 @@ class Proposer:
 
     def widely(self) -> list[Candidate]:
         """In three rounds of jobs. Each has its own random numbers, so threads change nothing."""
-        spaces, few = {space.name: space for space in self._spaces()}, self._ladder(0)
-        # Gaps are filled within the first fit's clusters, so such spaces have to wait for it.
-        early = [space for space in spaces.values() if space.view.sample.complete]
-        along = self._at_once(
-            [lambda _: [self.first], *(partial(self._along, few, s) for s in early)]
-        )
+        spaces, few = dict[str, Space](), self._ladder(0)
+        _, early = self._at_once([lambda _: [self.first], partial(self._meanwhile, spaces, few)])
         first, late = self.first, [s for s in spaces.values() if not s.view.sample.complete]
         main = main_of(list(spaces.values()))
         late += [replace(main, name="fisher")] * (first.K > 1 and main.view.margins.D > 1)
@@ -102,7 +99,21 @@ class Proposer:
             ]
         else:
             last += [partial(self._joined, ladder, fit) for fit in fits]
-        return [*fits, *chain(*along[1:], *made[len(jobs) :], *self._at_once(last))]
+        return [*fits, *early, *chain(*made[len(jobs) :], *self._at_once(last))]
+
+    def _meanwhile(
+        self, spaces: dict[str, Space], ladder: list[int], rng: Generator
+    ) -> list[Candidate]:
+        """What need not wait for the first fit, within whose clusters gaps are filled.
+
+        That includes making the `spaces`.
+        """
+        spaces |= {space.name: space for space in self._spaces()}
+        complete = [space for space in spaces.values() if space.view.sample.complete]
+        candidates = [c for space in complete for c in self._along(ladder, space, rng)]
+        if (main := main_of(list(spaces.values()))).view.sample.complete:
+            measure_ahead(candidates, main)
+        return candidates
 
     def _at_once(self, jobs: list[Job]) -> list[list[Candidate]]:
         seeds = self.rng.integers(2**63, size=len(jobs)).tolist()

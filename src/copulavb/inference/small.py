@@ -13,11 +13,11 @@ from copulavb.compiling import kernel
 from copulavb.components import categorical, conjugate, dirichlet
 from copulavb.components.decomposition import constrained
 from copulavb.components.expanded import Expanded, expanded, stray_densities, sweep_expanded
-from copulavb.components.gaussian import EXPANDED_TIGHTNESS, Gaussian, NormalWishart
+from copulavb.components.gaussian import EXPANDED_TIGHTNESS
 from copulavb.components.kernels import centre_moments
 from copulavb.components.lanes import buffer, multiply, whole_vectors
 from copulavb.components.monomials import loses_digits
-from copulavb.components.posterior import Likelihoods, Posterior
+from copulavb.components.posterior import Learned, Posterior
 from copulavb.components.summary import Summary
 from copulavb.data.rows import Rows
 from copulavb.inference.squarem import squarem
@@ -77,10 +77,14 @@ def begun(rows: Rows, q: Posterior, pooled: bool, nats: float) -> tuple[Passes, 
     scatter = np.add.reduce(s.scatter) if pooled and K > 1 else s.scatter
     x = np.concatenate((s.count, s.mass, s.mean, scatter, s.tallies), axis=None)
     prior, alpha = _NONE, levels.usual_alpha
-    if q.a0 is None:
-        prior = covariance.first_axes(s.scatter, priors.gaussian.axes if priors else _NONE).ravel()
+    if isinstance(priors, Learned):
+        prior, alpha = priors
+    elif priors and q.a0 is None:
+        prior = priors.gaussian.axes
     elif priors:
         prior, alpha = priors.gaussian.prior.vector, priors.categorical.alpha  # type: ignore
+    if q.a0 is None:
+        prior = covariance.first_axes(s.scatter, prior.reshape(-1, d, d)).ravel()
     kinds = (
         (None, covariance.constraints)
         if q.a0 is None
@@ -108,15 +112,10 @@ def posterior_at(like: Posterior, x: Array, totals: tuple, prior: Array, alpha: 
     middle, end = K * (2 + D), len(x) - like.summary.tallies.size
     count, scatter = x[:K], x[middle:end]
     if len(scatter) < K * D * d:
-        scatter = (count / (sum(count.tolist()) + 1e-300))[:, None] * scatter
+        scatter = np.dot(count[:, None], scatter[None] / (sum(count.tolist()) + 1e-300))
     arrays = count, x[K : 2 * K], x[2 * K : middle].reshape(K, D), scatter.reshape(K, B, d, d)
     summary = Summary(*arrays, x[end:].reshape(like.summary.tallies.shape), (), *totals)
-    if like.a0 is None:
-        gaussian = Gaussian(family.covariance, family.df, None, axes=prior.reshape(-1, d, d))
-    else:
-        gaussian = Gaussian(family.covariance, family.df, NormalWishart.of(prior, d))
-    shares = categorical.Categorical(family.levels, None if like.a0 is None else alpha)
-    return Posterior(family, like.a0, Likelihoods(gaussian, shares, ()), summary)
+    return Posterior(family, like.a0, Learned(prior, alpha), summary)
 
 
 @kernel

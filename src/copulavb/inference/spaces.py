@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
@@ -16,7 +17,7 @@ from copulavb.inference.starts import principal_scores
 from copulavb.inference.view import View
 
 NEIGHBOURS, MOST_AXES = 10, 30
-THREADED_CELLS = 3000
+THREADED_CELLS = 8000
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,11 @@ class Space:
     @unshared_property
     def ruler(self) -> Ruler:
         return Ruler(self.points, self.weights, self.links[1])
+
+    @cached_property
+    def measured(self) -> dict[Any, Any]:
+        """What has been measured here, by the candidates' keys."""
+        return {}
 
     def partitions(
         self, method: str, counts: Sequence[int], tries: int, rng: np.random.Generator
