@@ -123,3 +123,8 @@ def summarise(X, weights, q):
     if q.family.has_background:
         local += (w * r[:, -1]) @ [log_background(x, q.family.boxes) for x in X]
     return wr.sum(0), mass, mean, scatter, w @ r[:, -1], local
+
+
+def rate(succeeds, draws=12):
+    """The share of some draws of a kind of table on which a check succeeds."""
+    return np.mean([succeeds(np.random.default_rng(seed)) for seed in range(draws)])

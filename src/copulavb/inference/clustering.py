@@ -113,12 +113,12 @@ def proposer_of(choices: Choices, settings: Settings, rng: np.random.Generator) 
     large = choices.table
     size = np.clip(CELLS // len(large.varying), FEWEST_ROWS, MOST_ROWS)
     sample = large.thinned(max(size, ROWS_EACH * (settings.K or 0)), rng)
-    return Proposer(choices, sample, roughly(settings, large), rng, by_score=True)
+    return Proposer(choices, sample, roughly(settings, choices), rng, by_score=True)
 
 
-def roughly(settings: Settings, table: Table) -> Settings:
+def roughly(settings: Settings, choices: Choices) -> Settings:
     """Enough to compare fits. With K unknown, other candidates make up for half of the effort."""
-    stopping = replace(settings.stopping, nats=max(settings.stopping.nats, rough_nats(table)))
+    stopping = replace(settings.stopping, nats=max(settings.stopping.nats, rough_nats(choices)))
     effort = settings.effort if settings.K else settings.effort / 2
     return replace(settings, stopping=stopping, effort=effort, sparing=True)
 

@@ -29,7 +29,7 @@ from copulavb.margins.encoding import Margins
 LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26)  # the K that are tried when it is unknown
 MOST_EIGENVECTORS = 40
 FLOOR = 0.05  # of a column's variance within clusters
-# Nats that the first search may leave to gain: for each cell in up to so many columns, or in all.
+# Nats that the first search may leave to gain: for each number in up to so many columns, or in all.
 # The other fits may leave twice as much.
 ROUGH_TOL, COLUMNS, ROUGH = 2.5e-4, 8, 0.5
 QUICK_PASSES = 40
@@ -226,7 +226,7 @@ class Proposer:
     def _loosely(self) -> Stopping:
         """On all the rows."""
         total = self.sample.census.weight
-        nats = 2 * max(rough_nats(self.sample), ROUGH * total / self.sample.weights.sum())
+        nats = 2 * max(rough_nats(self.choices), ROUGH * total / self.sample.weights.sum())
         return replace(self.settings.stopping, nats=nats)
 
     def _optimised(self, space: Space, family: Family, labels: Array, method: str) -> Candidate:
@@ -243,8 +243,10 @@ class Proposer:
         return of_fit(space, method, optimise(view.sample, start, stopping))
 
 
-def rough_nats(table: Table) -> float:
-    return max(ROUGH_TOL * table.census.weight * min(max(len(table.varying), 2), COLUMNS), ROUGH)
+def rough_nats(choices: Choices) -> float:
+    """Categories add nothing: classes that they do not support fade by small gains."""
+    columns = min(max(len(choices.numeric), 2), COLUMNS)
+    return max(ROUGH_TOL * choices.table.census.weight * columns, ROUGH)
 
 
 def _floored(view: View, labels: Array) -> View:
