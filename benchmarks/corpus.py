@@ -11,9 +11,10 @@ import simulated_untidy
 import simulated_values
 
 FAMILIES = simulated.FAMILIES | simulated_untidy.FAMILIES | simulated_values.FAMILIES
-SINGLE = ("one_population", "one_untidy", "one_coded", "one_failing")
+SINGLE = ("one_population", "one_untidy", "one_coded", "one_failing", "one_of_items")
 TIMES = {"one_population": 10, "one_untidy": 8, "close": 7, "small_groups": 3, "few_items": 3}
 TIMES |= {"few_values": 2, "one_failing": 2, "machines": 2, "sizes": 3, "cytometry": 3}
+TIMES |= {"one_of_items": 3}
 REAL = ["iris", "wine", "wdbc", "crabs", "penguins", "ecoli", "vehicle", "dlbcl"]  # of tables/
 # Tables outside corpus/ that share their rows with another
 STUDIES = {

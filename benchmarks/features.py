@@ -23,11 +23,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 from designs import design
+from fair import at_its_best
 from PIL import Image
 from scipy import sparse
 from sklearn.mixture import GaussianMixture
 from synthetic import clusters
-from threadpoolctl import threadpool_limits
 
 import copulavb
 from copulavb import CopulaMixture, EMMixture, RegressionMixture, VariationalMixture
@@ -255,19 +255,12 @@ def timed(job):
     return moments[-1] - moments[0], np.diff(moments).max()
 
 
-def yardstick(X):
-    def on(threads):
-        with threadpool_limits(threads):
-            return timed(partial(GaussianMixture(K, random_state=0).fit, X))[0]
-
-    return min(map(on, (1, 2)))
-
-
 def measured(N, groups):
     """Yield a line for each job, as it ends."""
     with tempfile.TemporaryDirectory() as folder:
         tables = Tables(N, Path(folder))
-        unit = yardstick(tables.X)
+        yardstick = partial(GaussianMixture(K, random_state=0).fit, tables.X)
+        unit, _ = at_its_best(partial(timed, yardstick))
         yield f"{'':38}{'rows':>9}{'s':>8}{'yardsticks':>12}{'silent':>8}"
         yield f"{'yardstick':38}{N:9,}{unit:8.2f}"
         for name, rows, job in (job for group in groups for job in group(tables)):

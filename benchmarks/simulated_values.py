@@ -35,6 +35,13 @@ def one_failing(r):
     return X * (r.random(shape) > r.uniform(0.15, 0.35)), np.zeros(len(X), int)
 
 
+def one_of_items(r):
+    """No clusters. Yes or no to unrelated items, so few that whole rows recur."""
+    n, D = _size(r, 200, 6000), r.integers(4, 16)
+    chances = r.uniform(0.1, 0.6, D if r.random() < 0.5 else 1)
+    return (r.random((n, D)) < chances) * 1, np.zeros(n, int)
+
+
 def machines(r):
     """One to three machines, each on or off by itself, beside steady readings."""
     M, n = r.choice([1, 2, 2, 2, 3]), _size(r, 400, 2500)
@@ -69,4 +76,6 @@ def cytometry(r):
     return np.where(ions > 0, noisy, -r.random((n, D)) * (r.random() < 0.7)), y
 
 
-FAMILIES = {f.__name__: f for f in (coded, one_coded, one_failing, machines, sizes, cytometry)}
+FAMILIES = {
+    f.__name__: f for f in (coded, one_coded, one_failing, one_of_items, machines, sizes, cytometry)
+}
