@@ -186,6 +186,12 @@ def announce_compiling(loop: Any) -> None:
         logger.warning("copulavb is compiling its loops for this machine; later runs start faster.")
 
 
+def awaits_cache(loop: Any) -> bool:
+    """Whether `loop` is still to be compiled, into a cache that other processes share."""
+    loop = loop.whole
+    return not loop.signatures and isinstance(loop._cache, _Cache) and not loop._cache.has_code()
+
+
 @cache
 def _digest(path: str) -> bytes:
     try:

@@ -133,3 +133,21 @@ def test_an_upgrade_of_native_py_alone_takes_effect(tmp_path):
     with (copy / "native.py").open("a") as file:
         file.write("plus = minus\n")
     assert run() == 2
+
+
+def test_a_second_process_compiles_only_for_a_first_run_and_ends_with_it(total, monkeypatch):
+    from copulavb.cli import first_run
+
+    monkeypatch.setattr(first_run, "thread_count", lambda n_jobs: 2)
+    total()
+    monkeypatch.setattr(first_run, "sweep", importlib.reload(sys.modules["toy.outer"]).total)
+    with first_run.compiling_ahead() as process:
+        assert process is None
+
+    edit("outer", "range(1)", "range(2)")
+    monkeypatch.setattr(first_run, "sweep", importlib.reload(sys.modules["toy.outer"]).total)
+    with pytest.raises(KeyboardInterrupt), first_run.compiling_ahead() as process:
+        raise KeyboardInterrupt
+    assert process.returncode not in (None, 0)
+    with first_run.compiling_ahead() as process:
+        assert process.wait() == 0

@@ -12,6 +12,7 @@ import copulavb
 from copulavb.atomic import replacing
 from copulavb.cli import refit, summary
 from copulavb.cli.findings import findings_of
+from copulavb.cli.first_run import compiling_ahead
 from copulavb.cli.folder import check_outputs, earlier_results, set_aside
 from copulavb.cli.inputs import (
     Inputs,
@@ -70,7 +71,7 @@ def run(job: Job, warnings: list[str]) -> None:
         model = refit.earlier_model(job.earlier, job.parameters)
     else:
         model = getattr(copulavb, ESTIMATORS[job.method])(**job.parameters)
-    with ExitStack() as stack:
+    with compiling_ahead(), ExitStack() as stack:
         with progress():
             table = stack.enter_context(open_study(job.tables, job.reading))
             if job.earlier:
