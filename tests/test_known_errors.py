@@ -174,3 +174,13 @@ def test_a_saved_model_predicts_alike_and_holds_no_row(tmp_path):
 def test_bad_errors_are_named(errors, message):
     with pytest.raises(ValueError, match=message):
         em(errors=errors)
+
+
+def test_two_components_on_one_cluster_are_merged():
+    """Under large errors they settle so slowly that to split them again seems to gain more."""
+    means, spreads = np.array([[0, 0], [3, 1], [0.5, 3.5]]), np.array([1, 0.6, 0.5])
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        y, errors = rng.choice(3, 5000, p=[0.5, 0.3, 0.2]), rng.uniform(0.1, 1.2, (5000, 2))
+        X = means[y] + np.hypot(spreads[y, None], errors) * rng.normal(size=(5000, 2))
+        assert 3 in copula(X, errors).elbo_by_k_

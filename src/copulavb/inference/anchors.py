@@ -102,7 +102,9 @@ class Moves:
             # than they are. The best move that merges them and splits a third always gets a turn.
             third = [move for move in options if len(move.old) == 3 and move.gain > 0][:1]
             # For the same reason their merge looks worse than it is, so the best one does too.
-            fewer = [move for move in options if len(move.new) == 1 < len(move.old)][:1]
+            # If K is fixed, they are split again.
+            pairs = options if births is None else [move for move in merges if move.hopeful]
+            fewer = [move for move in pairs if len(move.new) == 1 < len(move.old)][:1]
             leading = options[: 1 + int(np.log2(self.q.K + 1))]
             for move in [*_together(options), *leading, *third, *fewer]:
                 if (move.old, move.gain) not in offered:
