@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from reference import rate
 from scipy import stats
 from scipy.linalg import expm
 from scipy.special import entr, logsumexp
@@ -239,3 +240,15 @@ def test_a_needless_class_gains_as_much_in_a_replicate_as_in_the_table():
 def test_bad_input_names_its_cause(X, K, options, cause):
     with pytest.raises(ValueError, match=cause):
         table_of(X, K, **options)
+
+
+def test_a_number_asked_for_alone_reaches_the_maximum_of_a_whole_table():
+    def reached(rng):
+        X = np.exp(profiles(150, rng) / 2)
+        alone, among = (
+            fit_table(X, counts, covariance_type="VEV", random_state=0).log_likelihood.iloc[-1]
+            for counts in ([3], [1, 2, 3])
+        )
+        return alone > among - 0.05
+
+    assert rate(reached, 40) >= 0.75

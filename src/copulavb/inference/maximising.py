@@ -194,10 +194,11 @@ def best_fits(
     view = min((model.view for model in models.values()), key=_has_common_scale)
     starts, found = Starts(view, rng), dict[tuple[int, str], Fit | None]()
     many, crowd = len(models) >= MANY, _crowd(view)
-    for K in sorted(counts):
+    searched = sorted({*counts, *(K - 1 for K in counts if K > 1)})  # each grows from the last
+    for K in searched:
         report(
             f"Searching with {counted(K, 'cluster')}",
-            share * sum(k * k for k in counts if k < K) / sum(k * k for k in counts),
+            share * sum(k * k for k in searched if k < K) / sum(k * k for k in searched),
         )
         maxima = {kind: Maxima(model, K, prior, max_iter) for kind, model in models.items()}
         first = next(iter(models.values()))
@@ -214,7 +215,7 @@ def best_fits(
         for kind, own in maxima.items():
             own.offer_all(shared)
             found[K, kind] = own.finished()
-    return found
+    return {key: fit for key, fit in found.items() if key[0] in counts}
 
 
 def _crowd(view: View) -> Array | None:
