@@ -3,7 +3,7 @@
 We get every core, and `GaussianMixture`'s loop over K = 1 to 9 with BIC gets whichever of one
 thread and every core is faster. Both are warm, and take the faster of two runs. With --rscript,
 our processor time on one thread is also set against `Mclust`'s. That has a limit, and a table on
-which it runs out counts as if it had just finished.
+which it runs out counts as if it had just finished. One on which it fails is left out.
 """
 
 import argparse
@@ -39,6 +39,8 @@ def times(source, options):
             line["Mclust"] = mclust(task)[1]
         except TimeoutError:
             line["Mclust"] = options.limit
+        except RuntimeError:
+            line["Mclust"] = np.nan
         line["times Mclust"] = line["Mclust"] / line["ours, one thread"]
     return line
 
