@@ -146,6 +146,16 @@ def test_a_fit_depends_on_neither_storage_nor_threads_and_never_makes_its_sample
     np.testing.assert_allclose(first.covariances_[0], own.var(0), 0.2, 0.05)
 
 
+def test_a_negative_cell_outside_the_sample_leaves_its_columns_means_right(monkeypatch):
+    cells = counts(700, 3000)[0]
+    monkeypatch.setattr(tables, "POOL_CELLS", 200 * 3000)
+    cells[:, 100:400] = np.random.default_rng(0).random((700, 300)) < 0.02
+    cells[5, 500] = -3
+    model = fit(cells)
+    own = cells[(model.labels_ == 0) & ~model.outliers_]
+    np.testing.assert_allclose(model.means_[0], own.mean(0), 0.05, 0.02)
+
+
 def test_a_saved_model_answers_alike_and_flags_a_gross_count(tmp_path):
     model, new = fit(sparse.csr_array(X)), X[:40].copy()
     model.save(tmp_path / "model.json")

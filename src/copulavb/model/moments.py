@@ -74,6 +74,7 @@ def moments_of_rows(found: Found, mixture: Mixture, text: list[int], untrimmed: 
     circles = [m for m in margins.special if m.turn]
     gaps = not table.rows.complete or bool(margins.codes)
     compact = is_compact(table.cells) and not (whole or gaps or circles) and margins.projection
+    compact = compact and table.census.low.min() >= 0  # rows outside the sample too
     if compact:  # a column's least is 0 if any of its cells is, so zeros stay zeros
         centre, unit = table.census.low, np.ones(D)
     else:
