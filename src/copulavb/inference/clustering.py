@@ -18,7 +18,7 @@ from copulavb.inference.measures import measure
 from copulavb.inference.partitions import numbered_by_weight, order_by_weight, origins, reordered
 from copulavb.inference.parts import divided
 from copulavb.inference.proposing import Proposer, rough_nats
-from copulavb.inference.rare import with_rare_clusters, with_remotest
+from copulavb.inference.rare import Hunt, hunt_in, with_rare_clusters, with_remotest
 from copulavb.inference.search import Settings
 from copulavb.inference.stability import stability
 from copulavb.labels.prior import LabelPrior
@@ -56,10 +56,10 @@ def cluster(
         winner = candidates[choice.number]
         report("Looking for rare clusters")
         chosen = as_mixture(winner, settings, rng)
-        large = with_remotest(choices.table, table, proposer.first)
-        chosen = with_rare_clusters(chosen, proposer.first, large, settings, rng)
+        hunt = with_remotest(choices.table, table, proposer.first)
+        chosen = with_rare_clusters(chosen, proposer.first, hunt, settings, rng)
     else:
-        proposer, large = Proposer(choices, choices.table, settings, rng), choices.table
+        proposer, hunt = Proposer(choices, choices.table, settings, rng), hunt_in(choices.table)
         candidates = list(proposer.by_bound())
         winner = max(candidates, key=lambda candidate: candidate.bound)
         chosen = as_mixture(winner, settings, rng)
@@ -77,7 +77,7 @@ def cluster(
     clusters = numbered_by_weight(chosen.clusters[order], q.weights)
     final = chosen._replace(fit=fit._replace(q=q), clusters=clusters)
     bound, seed = fit.objective + view.log_jacobian, int(rng.integers(2**63))
-    any_k: Callable[[], AnyK] = partial(_any_k, choices, large, settings, unspent)
+    any_k: Callable[[], AnyK] = partial(_any_k, choices, hunt, settings, unspent)
     if by_score and not settings.K:
         any_k = partial(AnyK, candidates, choice, chosen.rare)
     before = origins(chosen.clusters[order], clusters)
@@ -123,7 +123,7 @@ def roughly(settings: Settings, choices: Choices) -> Settings:
     return replace(settings, stopping=stopping, effort=effort, sparing=True)
 
 
-def _any_k(choices: Choices, large: Table, settings: Settings, rng: np.random.Generator) -> AnyK:
+def _any_k(choices: Choices, hunt: Hunt, settings: Settings, rng: np.random.Generator) -> AnyK:
     """What the default fit would have chosen from."""
     settings = settings.with_any_k()
     proposer = proposer_of(choices, settings, rng)
@@ -131,5 +131,5 @@ def _any_k(choices: Choices, large: Table, settings: Settings, rng: np.random.Ge
     choice = choose(pool_of(measure(candidates)), None, "independent")
     chosen = as_mixture(candidates[choice.number], settings, rng)
     return AnyK(
-        candidates, choice, with_rare_clusters(chosen, proposer.first, large, settings, rng).rare
+        candidates, choice, with_rare_clusters(chosen, proposer.first, hunt, settings, rng).rare
     )

@@ -6,6 +6,7 @@ components of every kind, so only those that stand clearly apart are let in.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,10 +36,24 @@ BESIDE, EMPTY = (1.5, 3.0), 0.3  # so many deviations from it lie under this sha
 RIDGE = 0.01  # of each variance, or the thinnest direction would decide that gap
 
 
-def with_remotest(large: Table, table: Table, first: Candidate) -> Table:
-    """The sample, and the table's rows that the `first` fit explains worst, as one row each."""
+class Hunt(NamedTuple):
+    """Where rare clusters are sought, and the weight there up to which one is rare."""
+
+    sample: Table
+    most: float
+
+
+def hunt_in(sample: Table) -> Hunt:
+    return Hunt(sample, RARE * sample.weights.sum())
+
+
+def with_remotest(large: Table, table: Table, first: Candidate) -> Hunt:
+    """The sample, and the table's rows that the `first` fit explains worst, as one row each.
+
+    All of those may be of one cluster, which is no commoner for that.
+    """
     if table.whole:
-        return large
+        return hunt_in(large)
     assert first.fit is not None
     margins, terms = first.space.view.margins, _guarded(first.space.view, first.fit.q).terms
 
@@ -56,26 +71,26 @@ def with_remotest(large: Table, table: Table, first: Candidate) -> Table:
     remote = margins.reading(table.rows).reduce(visit, worst, 3 * terms.cost)[0]
     weights = np.append(large.weights, np.ones(remote.shape[0]))
     both = distinct(Batch(compacted(stacked([large.cells, remote])), table.rows.scaling, weights))
-    return replace(large, cells=both.X, weights=both.row_weights)
+    most = hunt_in(large).most + remote.shape[0]
+    return Hunt(replace(large, cells=both.X, weights=both.row_weights), most)
 
 
 def with_rare_clusters(
-    chosen: Clustering, first: Candidate, large: Table, settings: Settings, rng: np.random.Generator
+    chosen: Clustering, first: Candidate, hunt: Hunt, settings: Settings, rng: np.random.Generator
 ) -> Clustering:
     """With K given, a rare cluster needs a spare component.
 
     The one that was `chosen` has made some use of them all, so the `first` fit is asked too.
     """
     if first.fit is chosen.fit:
-        return _grown(chosen, large, settings, rng)
+        return _grown(chosen, hunt, settings, rng)
     if settings.K:
-        grown = _grown(as_mixture(first, settings, rng), large, settings, rng)
+        grown = _grown(as_mixture(first, settings, rng), hunt, settings, rng)
         if grown.rare or _filled(first, grown):
             return grown._replace(rare=max(grown.rare, 1))
     # Any other mixture is a rougher density, whose residuals would pass for rare clusters.
-    return (
-        _grown(chosen, large, settings, rng) if len(large.weights) > len(chosen.view.Z) else chosen
-    )
+    more_rows = len(hunt.sample.weights) > len(chosen.view.Z)
+    return _grown(chosen, hunt, settings, rng) if more_rows else chosen
 
 
 def _filled(first: Candidate, grown: Clustering) -> bool:
@@ -89,28 +104,27 @@ def _filled(first: Candidate, grown: Clustering) -> bool:
 
 
 def _grown(
-    clustering: Clustering, large: Table, settings: Settings, rng: np.random.Generator
+    clustering: Clustering, hunt: Hunt, settings: Settings, rng: np.random.Generator
 ) -> Clustering:
-    """On the `large` sample, unless that has no more rows and no rare cluster."""
+    """On the hunt's sample, unless that has no more rows and no rare cluster."""
     if not clustering.fit.q.D:
         return clustering
-    view, q = clustering.view.on(large), clustering.fit.q
+    view, q = clustering.view.on(hunt.sample), clustering.fit.q
+    rows, seen = len(hunt.sample.weights), len(clustering.view.Z)
     if view.has_gross and not q.family.has_background:
         q = _guarded(view, q)
     brief, settled = (ONE_PASS, ONE_PASS) if clustering.supervised else (BRIEF, SETTLED)
     best = clustering._replace(view=view, fit=optimise(view.sample, Fit(q), brief))
     # A spare component is otherwise wasted, so rows that the sample lacked need not be as far off.
-    gap = (
-        APART_IF_SPARE if settings.K and len(large.weights) > 4 * len(clustering.view.Z) else APART
-    )
+    gap = APART_IF_SPARE if settings.K and rows > 4 * seen else APART
     while room := 1 if settings.K else settings.max_K - best.K:
-        for summary, clusters in _births(best, room, gap, rng):
+        for summary, clusters in _births(best, room, hunt.most, gap, rng):
             # The prior is learned afresh: one that has seen only near means forbids far ones.
             fit = optimise(
                 view.sample, Fit(first_posterior(q.family, summary, settings.a0)), settled
             )
-            born = fit.q.summary.count[len(best.clusters) :] / view.sample.weights.sum()
-            if born.max() > RARE:  # it has gone on to patch up a common cluster
+            born = fit.q.summary.count[len(best.clusters) :]
+            if born.max() > hunt.most:  # it has gone on to patch up a common cluster
                 continue
             new: Clustering | None = best._replace(
                 fit=fit, clusters=clusters, rare=best.rare + len(born)
@@ -124,15 +138,14 @@ def _grown(
             break
     if clustering.supervised:  # it has converged as far as it is meant to
         best = best._replace(fit=best.fit._replace(converged=clustering.fit.converged))
-    return best if best.rare or len(large.weights) > len(clustering.view.Z) else clustering
+    return best if best.rare or rows > seen else clustering
 
 
 def _births(
-    clustering: Clustering, room: int, gap: float, rng: np.random.Generator
+    clustering: Clustering, room: int, most: float, gap: float, rng: np.random.Generator
 ) -> Iterator[tuple[Summary, Array]]:
     """Starts with up to `room` new clusters, from groups of outliers and from splits."""
     view, q, K = clustering.view, clustering.fit.q, clustering.K
-    most = RARE * view.sample.weights.sum()
 
     def grown(old: Summary, new: list[Summary]) -> Iterator[tuple[Summary, Array]]:
         kept = [old]
